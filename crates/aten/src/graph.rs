@@ -1,0 +1,95 @@
+//! The ATen graph, as an importer hands it over, and what decomposing it gives.
+
+use primfuse_ir::{DType, Error, Program, Size};
+
+/// Calls of ATen operators, in order. Operators are found by name, and arguments by position or name.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub calls: Vec<Call>,
+    /// Each is a tensor, a number or `None`.
+    pub outputs: Vec<Argument>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// Such as `aten.add.Tensor`, `prims.fma.default`, `operator.getitem` or `torch.sym_float`.
+    pub operator: String,
+    pub positional: Vec<Argument>,
+    pub named: Vec<(String, Argument)>,
+    /// The user's `file:line`.
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Argument {
+    /// The graph's input with this number.
+    Input(usize),
+    /// The result of the call with this number. Several results are a list, which `operator.getitem` opens.
+    Result(usize),
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    /// A string, or by name a device (`cpu`), a layout (`strided`), a memory format (`channels_last`) or an
+    /// operator.
+    Text(String),
+    DType(DType),
+    List(Vec<Argument>),
+}
+
+/// What is known of an input at compile time.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    Tensor {
+        dtype: DType,
+        shape: Vec<Size>,
+        strides: Vec<Size>,
+    },
+    Int(Size),
+    /// A number whose value arrives with each call: a `Float` as a float64, a `Bool` as a bool.
+    Float,
+    Bool,
+}
+
+/// A graph as primitives.
+#[derive(Clone, Debug)]
+pub struct Decomposed {
+    /// Its parameters are the inputs that are not `Int`s, in order, and then an int64 seed if `takes_seed`.
+    pub program: Program,
+    pub takes_seed: bool,
+    pub outputs: Vec<Output>,
+}
+
+/// How to make an output of the ATen graph from the inputs and the program's results.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    None,
+    Int(Size),
+    /// The number in this scalar result, which is a float64, an int64 or a bool.
+    Number(usize),
+    /// The tensor itself.
+    Whole(Base),
+    /// Shares the base's memory. The offset counts from the base's first element.
+    View {
+        base: Base,
+        shape: Vec<Size>,
+        strides: Vec<Size>,
+        offset: Size,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// An input of the ATen graph.
+    Input(usize),
+    /// A result of the program, with a fresh destination.
+    Result(usize),
+}
+
+/// Why a graph has no decomposition.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// The number of the call at fault.
+    pub call: Option<usize>,
+    pub error: Error,
+}

@@ -1,0 +1,1 @@
+//! Turns primfuse's loops into vector machine code and runs it.

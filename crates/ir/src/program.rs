@@ -1,0 +1,28 @@
+use crate::{Graph, Guards, Size};
+
+/// A graph, and where its parameters and results lie in memory. Strides count elements.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub graph: Graph,
+    pub guards: Guards,
+    /// For each parameter of the graph.
+    pub input_strides: Vec<Vec<Size>>,
+    /// For each result of the graph.
+    pub destinations: Vec<Destination>,
+    /// Whether an input that is overwritten may share memory with another input.
+    pub inputs_overlap: bool,
+}
+
+/// Where a result goes. No two of its elements may share an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    /// New memory with these strides.
+    Fresh { strides: Vec<Size> },
+    /// Over this parameter, which has the result's type. The whole graph sees the old contents.
+    Input(usize),
+}
+
+/// Row-major strides.
+pub fn contiguous_strides(shape: &[Size]) -> Vec<Size> {
+    (0..shape.len()).map(|dim| shape[dim + 1..].iter().product()).collect()
+}

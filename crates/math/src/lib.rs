@@ -1,0 +1,1 @@
+//! Math functions expanded into arithmetic and bit primitives.

@@ -1,0 +1,1 @@
+//! Fuses primfuse's primitives into tiled loops.
