@@ -7,6 +7,7 @@
 
 mod dtype;
 mod error;
+pub mod evaluate;
 mod graph;
 mod guards;
 mod literal;

@@ -1,0 +1,253 @@
+//! Graphs of tensors. Each result element is found from its coordinates.
+
+use std::rc::Rc;
+
+use super::{element, scalar::ScalarEvaluator, special::accurate_sum};
+use crate::{
+    Binary, Coordinate, DType, Elementwise, Error, ErrorKind, Graph, Literal, Node, Prim, Region, Result,
+    Size, Value,
+};
+
+/// A tensor's contents, in row-major order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub elements: Vec<Literal>,
+}
+
+impl Array {
+    /// Calls `element_at` with the coordinates of each element, in row-major order.
+    pub fn from_fn(dtype: DType, shape: &[usize], mut element_at: impl FnMut(&[usize]) -> Literal) -> Self {
+        let mut at = vec![0; shape.len()];
+        let elements = (0..shape.iter().product()).map(|_| {
+            let element = element_at(&at);
+            for (coordinate, &extent) in at.iter_mut().zip(shape).rev() {
+                *coordinate = (*coordinate + 1) % extent;
+                if *coordinate != 0 {
+                    break;
+                }
+            }
+            element
+        });
+        Self { dtype, shape: shape.to_vec(), elements: elements.collect() }
+    }
+
+    /// The element whose coordinate in each dim is `coordinate(dim)`.
+    fn get(&self, coordinate: impl Fn(usize) -> usize) -> Literal {
+        let mut position = 0;
+        for (dim, &extent) in self.shape.iter().enumerate() {
+            let coordinate = coordinate(dim);
+            assert!(coordinate < extent, "{coordinate} is outside dim {dim} of {:?}", self.shape);
+            position = position * extent + coordinate;
+        }
+        self.elements[position]
+    }
+
+    fn transpose(&self, permutation: &[usize]) -> Array {
+        let shape: Vec<usize> = permutation.iter().map(|&dim| self.shape[dim]).collect();
+        let mut inverse: Vec<usize> = (0..shape.len()).collect();
+        inverse.sort_by_key(|&dim| permutation[dim]);
+        Array::from_fn(self.dtype, &shape, |at| self.get(|dim| at[inverse[dim]]))
+    }
+
+    fn is_all_true(&self) -> bool {
+        self.elements.iter().all(|element| element.bits() != 0)
+    }
+}
+
+/// The graph's results, or the error of the first check that fails.
+///
+/// `symbols` holds the value of each symbol by its number, and satisfies the guards of the graph's trace.
+pub fn graph(graph: &Graph, symbols: &[i64], args: &[Array]) -> Result<Vec<Array>> {
+    let mut evaluator = Evaluator { graph, symbols, values: vec![None; graph.value_count()] };
+    let given: Vec<_> = args.iter().map(|arg| (arg.dtype, arg.shape.clone())).collect();
+    let expected: Vec<_> =
+        graph.body.params.iter().map(|&param| (graph[param].dtype, evaluator.shape(param))).collect();
+    if given != expected {
+        return Err(Error::new(ErrorKind::Value, format!("the graph takes {expected:?}, not {given:?}")));
+    }
+    for (number, Array { dtype, shape, elements }) in args.iter().enumerate() {
+        if elements.len() != shape.iter().product() || elements.iter().any(|x| x.dtype() != *dtype) {
+            let message = format!("the elements of argument {number} do not fill {dtype}{shape:?}");
+            return Err(Error::new(ErrorKind::Value, message));
+        }
+    }
+    let results = evaluator.region(&graph.body, args.iter().cloned().map(Rc::new).collect())?;
+    drop(evaluator);
+    Ok(results.into_iter().map(Rc::unwrap_or_clone).collect())
+}
+
+struct Evaluator<'a> {
+    graph: &'a Graph,
+    symbols: &'a [i64],
+    values: Vec<Option<Rc<Array>>>,
+}
+
+impl Evaluator<'_> {
+    fn sizes(&self, sizes: &[Size]) -> Vec<i64> {
+        sizes.iter().map(|size| size.evaluate(self.symbols)).collect()
+    }
+
+    fn shape(&self, value: Value) -> Vec<usize> {
+        self.sizes(&self.graph[value].shape).into_iter().map(|extent| extent as usize).collect()
+    }
+
+    fn read(&self, values: &[Value]) -> Vec<Rc<Array>> {
+        let read = |value: &Value| self.values[value.index()].clone().expect("a value precedes its uses");
+        values.iter().map(read).collect()
+    }
+
+    fn bind(&mut self, values: &[Value], arrays: Vec<Rc<Array>>) {
+        for (value, array) in values.iter().zip(arrays) {
+            self.values[value.index()] = Some(array);
+        }
+    }
+
+    fn region(&mut self, region: &Region, args: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
+        self.bind(&region.params, args);
+        for node in self.graph.nodes_of(region) {
+            let results = self.node(node)?;
+            self.bind(&node.results, results);
+        }
+        Ok(self.read(&region.results))
+    }
+
+    fn node(&mut self, node: &Node) -> Result<Vec<Rc<Array>>> {
+        let operands = self.read(&node.operands);
+        let fill = |element_at: &mut dyn FnMut(&[usize]) -> Literal| {
+            let result = node.results[0];
+            vec![Array::from_fn(self.graph[result].dtype, &self.shape(result), element_at)]
+        };
+        let results = match &node.prim {
+            Prim::Constant(literal) => fill(&mut |_| *literal),
+            Prim::SizeValue(size) => {
+                fill(&mut |_| Literal::from_i64(DType::I64, size.evaluate(self.symbols)))
+            }
+            Prim::Iota { dim } => {
+                fill(&mut |at| Literal::from_i64(self.graph[node.results[0]].dtype, at[*dim] as i64))
+            }
+            Prim::Elementwise(op) => self.elementwise(node, op, &operands),
+            Prim::Broadcast => fill(&mut |at| operands[0].get(|dim| at[dim] % operands[0].shape[dim])),
+            Prim::Reshape => vec![Array { shape: self.shape(node.results[0]), ..Array::clone(&operands[0]) }],
+            Prim::Transpose { permutation } => vec![operands[0].transpose(permutation)],
+            Prim::Slice { starts, steps } => {
+                let starts = self.sizes(starts);
+                fill(&mut |at| operands[0].get(|dim| (starts[dim] + at[dim] as i64 * steps[dim]) as usize))
+            }
+            Prim::Strided { offset, strides } => {
+                let (offset, strides) = (offset.evaluate(self.symbols), self.sizes(strides));
+                fill(&mut |at| {
+                    let distance: i64 = at.iter().zip(&strides).map(|(&i, stride)| i as i64 * stride).sum();
+                    operands[0].elements[(offset + distance) as usize]
+                })
+            }
+            Prim::Concat { dim } => fill(&mut |at| concatenated(&operands, *dim, at)),
+            Prim::Gather { coordinates } => fill(&mut |at| gathered(&operands, coordinates, at)),
+            Prim::Reduce { dims, identity } => self.reduce(node, dims, identity, &operands),
+            Prim::Check(_) if operands[0].is_all_true() => Vec::new(),
+            Prim::Check(error) => return Err(Error::clone(error)),
+            Prim::If => {
+                return self.region(&node.regions[usize::from(!operands[0].is_all_true())], Vec::new());
+            }
+            Prim::While => {
+                let mut state = operands;
+                while self.region(&node.regions[0], state.clone())?[0].is_all_true() {
+                    state = self.region(&node.regions[1], state)?;
+                }
+                return Ok(state);
+            }
+        };
+        Ok(results.into_iter().map(Rc::new).collect())
+    }
+
+    fn elementwise(&self, node: &Node, op: &Elementwise, operands: &[Rc<Array>]) -> Vec<Array> {
+        let mut args = Vec::new();
+        let results = node.results.iter().enumerate().map(|(number, &result)| {
+            let elements = (0..operands[0].elements.len()).map(|position| {
+                args.clear();
+                args.extend(operands.iter().map(|operand| operand.elements[position]));
+                element(op, &args, number)
+            });
+            Array { dtype: self.graph[result].dtype, shape: self.shape(result), elements: elements.collect() }
+        });
+        results.collect()
+    }
+
+    fn reduce(
+        &self,
+        node: &Node,
+        dims: &[usize],
+        identity: &[Literal],
+        operands: &[Rc<Array>],
+    ) -> Vec<Array> {
+        let (combine, shape) = (&node.regions[0], self.shape(node.results[0]));
+        // With the folded dims last, each result element comes from one row.
+        let kept = (0..operands[0].shape.len()).filter(|dim| !dims.contains(dim));
+        let order: Vec<usize> = kept.chain(dims.iter().copied()).collect();
+        let operands: Vec<Array> = operands.iter().map(|operand| operand.transpose(&order)).collect();
+        let length: usize = operands[0].shape[shape.len()..].iter().product();
+
+        let empty = |x: &Literal| Array { dtype: x.dtype(), shape: shape.clone(), elements: Vec::new() };
+        let mut results: Vec<Array> = identity.iter().map(empty).collect();
+        let mut evaluator = ScalarEvaluator::new(self.graph);
+        for row in 0..shape.iter().product() {
+            let rows: Vec<&[Literal]> =
+                operands.iter().map(|x| &x.elements[row * length..][..length]).collect();
+            let folded = if self.is_float_sum(combine) {
+                let sum = accurate_sum(identity.iter().chain(rows[0]).map(|term| term.to_f64()));
+                vec![Literal::from_f64(identity[0].dtype(), sum)]
+            } else {
+                fold_pairwise(&rows, identity, &mut |args| evaluator.region(combine, args))
+            };
+            for (result, element) in results.iter_mut().zip(folded) {
+                result.elements.push(element);
+            }
+        }
+        results
+    }
+
+    fn is_float_sum(&self, combine: &Region) -> bool {
+        let [sum] = combine.results[..] else { return false };
+        self.graph[sum].dtype.is_float()
+            && self.graph.producer(sum).is_some_and(|node| {
+                node.prim == Prim::Elementwise(Elementwise::Binary(Binary::Add))
+                    && node.operands == combine.params
+            })
+    }
+}
+
+/// Folds as a balanced tree, which keeps rounding errors small. The identity joins in at the first leaf.
+fn fold_pairwise(
+    rows: &[&[Literal]],
+    identity: &[Literal],
+    combine: &mut dyn FnMut(&[Literal]) -> Vec<Literal>,
+) -> Vec<Literal> {
+    let mut level = identity.to_vec();
+    level.extend((0..rows[0].len()).flat_map(|position| rows.iter().map(move |row| row[position])));
+    while level.len() > identity.len() {
+        let pairs = level.chunks_exact(2 * identity.len());
+        let unpaired = pairs.remainder().iter().copied();
+        level = pairs.flat_map(&mut *combine).chain(unpaired).collect();
+    }
+    level
+}
+
+fn concatenated(pieces: &[Rc<Array>], along: usize, at: &[usize]) -> Literal {
+    let (mut piece, mut within) = (0, at[along]);
+    while within >= pieces[piece].shape[along] {
+        within -= pieces[piece].shape[along];
+        piece += 1;
+    }
+    pieces[piece].get(|dim| if dim == along { within } else { at[dim] })
+}
+
+fn gathered(operands: &[Rc<Array>], coordinates: &[Coordinate], at: &[usize]) -> Literal {
+    let source = &operands[0];
+    source.get(|dim| match coordinates[dim] {
+        Coordinate::Dim(own) => at[own],
+        Coordinate::Operand(number) => {
+            operands[number].get(|own| at[own]).to_i64().clamp(0, source.shape[dim] as i64 - 1) as usize
+        }
+    })
+}
