@@ -1,1 +1,4 @@
-//! The Python extension module of primfuse.
+//! The extension module `primfuse._native`.
+
+#[pyo3::pymodule]
+mod _native {}

@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv. The machine needs only Rust, Python and make.
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+BIN := .venv/bin
+READY := .venv/.ready
+
+# Builds take turns, since each one replaces the extension module.
+LOCKED := $(BIN)/python -c 'import fcntl, subprocess, sys; lock = open(".venv/.lock", "w"); fcntl.flock(lock, fcntl.LOCK_EX); sys.exit(subprocess.call(sys.argv[1:]))'
+DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin develop --release --target-dir target
+
+.PHONY: demo test bench lint build
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build
+	cargo test --workspace
+	$(BIN)/pytest
+
+bench: build
+	$(BIN)/python benchmarks/kernels.py
+
+lint: $(READY)
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- --deny warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+build: $(READY)
+	@$(DEVELOP) --skip-install
+
+$(READY): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check 'maturin>=1.10,<2'
+	@$(DEVELOP) --extras dev
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
