@@ -43,7 +43,7 @@ pub(super) fn digamma(x: f64) -> f64 {
 fn positive_digamma(x: f64) -> f64 {
     let root = DIGAMMA_ROOT[0];
     let distance = (x - root) - DIGAMMA_ROOT[1];
-    let reciprocal_gap = |k: u32| distance / (x + f64::from(k)) / (root + f64::from(k));
+    let reciprocal_gap = |k: u32| distance / (root + f64::from(k)) / (x + f64::from(k));
     let lifted_root = root + f64::from(ASYMPTOTIC);
     let log_ratio = libm::log1p(distance / lifted_root);
     let series = BERNOULLI.iter().zip(1..).map(|(bernoulli, n)| {
