@@ -49,8 +49,8 @@ def fit(
 ) -> list[Real]:
     """The `count` coefficients, lowest first, that nearly minimise `max |weight * (polynomial - target)|`.
 
-    They begin with `start`, and the polynomial passes through `pins`. Lawson's reweighting turns least squares
-    into minimax. Coefficients are then rounded one at a time, so that later ones make up for earlier ones.
+    They begin with `start`, and the polynomial passes through `pins`. Lawson's reweighting turns least
+    squares into minimax. Coefficients are rounded one at a time, so that later ones make up for earlier ones.
     """
     low, high = map(mp.mpf, interval)
     xs = [low + (high - low) * mp.sin(mp.pi * (k + 0.5) / (2 * NODES)) ** 2 for k in range(NODES)]
@@ -67,7 +67,9 @@ def fit(
         return known + list(mp.lu_solve([[moments[i + j] for j in free] for i in free], right))
 
     def errors(coefficients: list[Real]) -> list[Real]:
-        return [w * abs(mp.polyval(coefficients[::-1], x) - y) for x, y, w in zip(xs, ys, weights, strict=True)]
+        return [
+            w * abs(mp.polyval(coefficients[::-1], x) - y) for x, y, w in zip(xs, ys, weights, strict=True)
+        ]
 
     shares, rounded = [mp.mpf(1)] * NODES, list(start)
     for _ in range(REWEIGHTINGS):
@@ -94,7 +96,9 @@ def log(form: Format) -> list[Real]:
     """For `1 + r` in `[√½, √2]`, `log(1 + r)` is `r + r² P(r)` in float32.
     In float64 it is `2s + s³ P(s²)`, where `s = r / (2 + r)`."""
     if form is SINGLE:
-        return fit(form, lambda r: (mp.log1p(r) - r) / r**2, (-0.2929, 0.4143), 8, lambda r: r**2 / mp.log1p(r))
+        return fit(
+            form, lambda r: (mp.log1p(r) - r) / r**2, (-0.2929, 0.4143), 8, lambda r: r**2 / mp.log1p(r)
+        )
     return fit(form, lambda z: 2 * (mp.atanh(z**0.5) / z**0.5 - 1) / z, (0, 0.02944), 7, lambda z: z / 2)
 
 
@@ -103,7 +107,11 @@ def log_tail(form: Format) -> list[Real]:
     if form is SINGLE:
         return []
     return fit(
-        form, lambda z: 2 * (mp.atanh(z**0.5) / z**0.5 - 1 - z / 3) / z**2, (0, 0.02944), 8, lambda z: z**2 / 2
+        form,
+        lambda z: 2 * (mp.atanh(z**0.5) / z**0.5 - 1 - z / 3) / z**2,
+        (0, 0.02944),
+        8,
+        lambda z: z**2 / 2,
     )
 
 
@@ -147,32 +155,47 @@ def erf_step(form: Format) -> list[Real]:
 
 
 def erf(form: Format) -> list[Real]:
-    """`erf(k * step + r) = P_k(r)` for `|r| <= step / 2`. Coefficient `n` of piece `k` is at `8n + k`."""
+    """`erf(k * step + r) = P_k(r)` for `|r| <= step / 2`, but `P_0` leaves out a term `r`.
+    Coefficient `n` of piece `k` is at `8n + k`."""
     (step,), count = erf_step(form), form.pick(7, 17)
 
     def piece(centre: Real) -> list[Real]:
-        interval = (-step / 2 if centre else 0, step / 2)
-        start = [] if centre else [0]
-        return fit(form, lambda r: mp.erf(centre + r), interval, count, lambda r: 1 / mp.erf(centre + r), start)
+        interval = (-step / 2, step / 2)
+        return fit(form, lambda r: mp.erf(centre + r), interval, count, lambda r: 1 / mp.erf(centre + r))
 
-    return [entry for row in zip(*(piece(k * step) for k in range(8)), strict=True) for entry in row]
+    pieces = [fit(form, lambda r: mp.erf(r) - r, (0, step / 2), count, lambda r: 1 / mp.erf(r), start=[0])]
+    pieces += [piece(k * step) for k in range(1, 8)]
+    return [entry for row in zip(*pieces, strict=True) for entry in row]
+
+
+def lgamma_offset(form: Format) -> list[Real]:
+    """The `offset` that makes `LGAMMA` shortest."""
+    return [mp.mpf(form.pick(0.25, 0.5))]
 
 
 def lgamma(form: Format) -> list[Real]:
-    """`lgamma(x) = (x - 1/2)(log x - 1) + P(1 / (x + 1/2))` for `x >= 1/2`.
+    """`lgamma(x) = (x - 1/2)(log x - 1) + P(1 / (x + offset))` for `x >= 1/2`.
     With a rounded `ln 2` it is exactly zero at 1 and 2."""
+    (offset,) = lgamma_offset(form)
 
     def rest(w: Real) -> Real:
-        x = 1 / w - 0.5
+        x = 1 / w - offset
         return mp.loggamma(x) - (x - 0.5) * (mp.log(x) - 1)
 
-    pins = [(1 / mp.mpf(1.5), mp.mpf(0.5)), (1 / mp.mpf(2.5), 1.5 * (1 - form.round(mp.ln2)))]
-    return fit(form, rest, (0, 1), form.pick(8, 21), pins=pins)
+    def weight(w: Real) -> Real:
+        return 1 / max(1, mp.loggamma(1 / w - offset))
+
+    pins = [(1 / (1 + offset), mp.mpf(0.5)), (1 / (2 + offset), 1.5 * (1 - form.round(mp.ln2)))]
+    return fit(form, rest, (0, 1 / (0.5 + offset)), form.pick(7, 20), weight, pins=pins)
 
 
 def digamma(form: Format) -> list[Real]:
-    """`digamma(x) = log x - w P(w)` for `x >= 1`, where `w = 1/x`."""
-    return fit(form, lambda w: (-mp.log(w) - mp.digamma(1 / w)) / w, (0, 1), form.pick(7, 21), lambda w: w)
+    """`digamma(x) = log x + w P(w)` for `x >= 1`, where `w = 1/x`."""
+
+    def weight(w: Real) -> Real:
+        return w / max(1, abs(mp.digamma(1 / w - 1)))
+
+    return fit(form, lambda w: (mp.digamma(1 / w) + mp.log(w)) / w, (0, 1), form.pick(6, 21), weight)
 
 
 def trigamma(form: Format) -> list[Real]:
@@ -188,7 +211,7 @@ def bernoulli(form: Format) -> list[Real]:
 TABLES = (
     *(ln_2, exp, expm1, log, log_tail),
     *(half_pi, two_over_pi, sin, cos, sin_pi),
-    *(erf_step, erf, lgamma, digamma, trigamma, bernoulli),
+    *(erf_step, erf, lgamma_offset, lgamma, digamma, trigamma, bernoulli),
 )
 
 

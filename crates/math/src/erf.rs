@@ -18,7 +18,10 @@ pub fn erf(x: Value) -> Value {
     let r = (rounded - format.rounder()).fma(-step, a);
     // Looking each coefficient up just before its use keeps few values live.
     let entries = format.entries(&ERF);
-    let coefficients = entries.rchunks(PIECES).map(|row| lookup(format, row, piece));
-    let magnitude = coefficients.reduce(|sum, coefficient| sum.fma(r, coefficient));
-    magnitude.expect("a polynomial has coefficients").with_sign_of(x)
+    let (constants, rest) = entries.split_at(PIECES);
+    let coefficients = rest.rchunks(PIECES).map(|row| lookup(format, row, piece));
+    let slope = coefficients.reduce(|sum, coefficient| sum.fma(r, coefficient)).expect("there are rows");
+    // Only in the first piece is `r` the larger. There it is the leading term, free of rounding error.
+    let constant = lookup(format, constants, piece);
+    slope.fma(r, constant.gt(r).select(constant, r)).with_sign_of(x)
 }

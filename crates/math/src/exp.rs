@@ -66,7 +66,7 @@ pub fn expm1(x: Value) -> Value {
     x.abs().lt(exp2(-format.mantissa_bits - 2)).select(x, half + half)
 }
 
-/// Within 2 ULP.
+/// Within 2 ULP in float32, and 2.5 in float64.
 ///
 /// With `a = -|x|` and `g = expm1(-2a) / -2`, `tanh |x| = g / (g - 1)`. The division yields only the
 /// distance from the guess `min(|x|, 1)`, which makes its rounding errors small.

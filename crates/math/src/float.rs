@@ -48,8 +48,9 @@ impl Format {
     }
 }
 
+/// For an exponent of a normal float64.
 pub fn exp2(exponent: i64) -> f64 {
-    2f64.powi(exponent as i32)
+    f64::from_bits(((Format::DOUBLE.bias + exponent) << Format::DOUBLE.mantissa_bits) as u64)
 }
 
 /// Methods of float values.

@@ -37,7 +37,7 @@ impl Split {
         Self { fraction: (x.bits() + step).bitcast(x.dtype()) - 1.0, exponent }
     }
 
-    fn of(x: Value) -> Self {
+    pub fn of(x: Value) -> Self {
         Self::of_normal(x).within(x, f64::INFINITY)
     }
 

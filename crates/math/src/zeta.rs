@@ -19,8 +19,8 @@ pub fn zeta(s: Value, q: Value) -> Value {
         let both_sides = sign.fma(euler_maclaurin(s, q.ceil() - q, format), positive_terms);
         [s.is_whole().select(both_sides - sign * euler_maclaurin(s, 1.0 - q, format), f64::NAN.like(s))]
     });
-    let sum = (q.le(0.0) & q.is_whole()).select(f64::INFINITY, sum);
-    s.equal(1.0).select(f64::INFINITY, s.lt(1.0).select(f64::NAN, sum)).convert(format.float)
+    let pole = s.equal(1.0) | (q.le(0.0) & q.is_whole());
+    pole.select(f64::INFINITY, s.lt(1.0).select(f64::NAN, sum)).convert(format.float)
 }
 
 /// For `s > 1` and `q > 0`, in float64, good enough to be rounded to `format`.
