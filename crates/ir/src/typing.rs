@@ -108,9 +108,7 @@ pub(crate) fn verify(
                 && operands.iter().all(|ty| same_shape(guards, &ty.shape, &first.shape))
                 && dtypes(&operands) == dtypes(&scalars)
                 && types(&combine.results) == scalars
-                && graph
-                    .nodes_of(combine)
-                    .all(|node| matches!(node.prim, Prim::Constant(_) | Prim::Elementwise(_)))
+                && is_closed_formula(graph, combine)
         }
         (Prim::Check(_), [condition], [], []) => condition.dtype == DType::Bool,
         (Prim::If, _, [then, otherwise], _) => {
@@ -121,6 +119,14 @@ pub(crate) fn verify(
         }
         _ => false,
     }
+}
+
+/// Whether the region uses only its parameters, constants and elementwise primitives.
+fn is_closed_formula(graph: &Graph, region: &Region) -> bool {
+    let nodes = || graph.nodes_of(region);
+    let is_own = |value| region.params.contains(value) || nodes().any(|node| node.results.contains(value));
+    nodes().all(|node| matches!(node.prim, Prim::Constant(_) | Prim::Elementwise(_)))
+        && nodes().flat_map(|node| &node.operands).chain(&region.results).all(is_own)
 }
 
 fn same_shape(guards: &mut Guards, a: &[Size], b: &[Size]) -> bool {

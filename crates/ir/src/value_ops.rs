@@ -145,10 +145,10 @@ impl Value {
     }
 
     pub fn transpose(self, permutation: &[usize]) -> Value {
-        if permutation.is_sorted() {
+        let shape = self.shape();
+        if permutation.iter().copied().eq(0..shape.len()) {
             return self;
         }
-        let shape = self.shape();
         let permuted: Vec<Size> = permutation.iter().map(|&dim| shape[dim].clone()).collect();
         self.view(Prim::Transpose { permutation: permutation.to_vec() }, &permuted)
     }
