@@ -12,6 +12,7 @@ mod graph;
 mod guards;
 mod literal;
 mod prim;
+mod print;
 mod program;
 mod size;
 pub mod trace;
