@@ -37,6 +37,23 @@ pub enum Argument {
     List(Vec<Argument>),
 }
 
+macro_rules! argument_from {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl From<$type> for Argument {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+argument_from!(bool => Bool, i64 => Int, f64 => Float, &str => Text, DType => DType);
+
+impl<const N: usize> From<[i64; N]> for Argument {
+    fn from(values: [i64; N]) -> Self {
+        Self::List(values.map(Self::Int).into())
+    }
+}
+
 /// What is known of an input at compile time.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {

@@ -1,5 +1,27 @@
 //! PyTorch's ATen operators, decomposed into primfuse's primitives.
+//!
+//! A [`Graph`] of operator calls comes in. A program of primitives goes out, with a recipe for each output
+//! that gives it eager's strides and aliasing. Everything particular to PyTorch ends here: signatures, type
+//! promotion, broadcasting, argument errors, views and mutation. The operators are in `ops`, by family.
+#![forbid(unsafe_code)]
 
+mod decompose;
+mod elementwise;
+mod error;
 mod graph;
+mod item;
+mod layout;
+mod memory;
+mod operator;
+mod ops;
+mod promotion;
+mod randomness;
+mod scalar;
+mod shape;
+mod signature;
+mod tensor;
 
+pub use decompose::{decompose, is_supported};
 pub use graph::{Argument, Base, Call, Decomposed, Graph, Input, Output, Refusal};
+pub use operator::operators;
+pub use signature::{Parameter, Signature};

@@ -1,0 +1,105 @@
+//! Counter-based random bits. Each draw has a key of its own, and counts by logical element.
+
+use std::cell::Cell;
+
+use primfuse_ir::{DType, Elementwise, Literal, Result, Size, TensorType, Value, trace};
+
+use crate::error::ensure;
+use crate::item::{FromItem, Item};
+use crate::shape::{Ask, same_sizes};
+use crate::tensor::Tensor;
+
+/// Trailing dims merge until a row has this many elements, so that a quarter of it fills a vector.
+const SHORTEST_ROW: i64 = 32;
+
+/// SplitMix64's increment, and the multipliers of its finaliser.
+const GOLDEN_GAMMA: i64 = 0x9e37_79b9_7f4a_7c15_u64 as i64;
+const MIXERS: [(i64, i64); 2] =
+    [(30, 0xbf58_476d_1ce4_e5b9_u64 as i64), (27, 0x94d0_49bb_1331_11eb_u64 as i64)];
+
+thread_local! {
+    /// What keys are derived from, and how many have been.
+    static STREAM: Cell<Option<(Tensor, i64)>> = const { Cell::new(None) };
+}
+
+pub fn reset() {
+    STREAM.set(None);
+}
+
+pub fn takes_seed() -> bool {
+    STREAM.get().is_some()
+}
+
+fn mix(word: Tensor) -> Tensor {
+    let word = MIXERS.iter().fold(word, |word, &(shift, factor)| (word ^ word.shr_logical(shift)) * factor);
+    word ^ word.shr_logical(31)
+}
+
+/// The next output of SplitMix64. Its seed is mixed first, so that no two seeds share a run of keys.
+fn next_key() -> Tensor {
+    let seeded = || (mix(trace::param(TensorType::scalar(DType::I64)).into()), 0);
+    let (seed, drawn) = STREAM.get().unwrap_or_else(seeded);
+    STREAM.set(Some((seed, drawn + 1)));
+    mix(seed + GOLDEN_GAMMA.wrapping_mul(drawn + 1))
+}
+
+fn byte_shifts() -> Tensor {
+    Tensor::iota(DType::I64, 8.into()) * 8
+}
+
+/// A new key, as the eight bytes that stand in for the state of PyTorch's generator.
+pub fn new_state() -> Tensor {
+    (next_key() >> byte_shifts()).to(DType::U8).contiguous()
+}
+
+/// Runs `draw` with keys that depend on the state alone.
+pub fn with_state<T>(state: Tensor, draw: impl FnOnce() -> Result<T>) -> Result<T> {
+    let ours = state.dtype() == DType::U8 && same_sizes(&state.shape(), &[8.into()]);
+    ensure!(ours, Unsupported, "the random state {state} is of PyTorch's generator");
+    let seed = (state.to(DType::I64) << byte_shifts()).sum(&[0]).reshape(&[]);
+    let outer = STREAM.replace(Some((seed, 0)));
+    let result = draw();
+    STREAM.set(outer);
+    result
+}
+
+/// A `generator` parameter. Only the default generator is supported.
+pub struct Generator;
+
+impl FromItem for Generator {
+    const OPTIONAL: bool = true;
+
+    fn from_item(item: Item) -> Result<Self> {
+        ensure!(matches!(item, Item::None), Unsupported, "primfuse only draws from the default generator");
+        Ok(Self)
+    }
+}
+
+/// The low and the high word of each element's coordinate in `dim`.
+fn counter(shape: &[Size], dim: usize) -> [Value; 2] {
+    if shape[dim].less(1 << 31) {
+        return [
+            trace::iota(DType::I32, shape, dim),
+            trace::constant(Literal::from_i64(DType::I32, 0), shape),
+        ];
+    }
+    let wide = trace::iota(DType::I64, shape, dim);
+    [wide, wide >> 32].map(|word| word.convert(DType::I32))
+}
+
+/// A tensor of independent samples. `sample` makes `N` of them from the four int32 words of a Philox block.
+pub fn draw<const N: usize>(shape: &[Size], sample: impl FnOnce([Tensor; 4]) -> [Tensor; N]) -> Tensor {
+    let (mut outer, mut row) = (shape, Size::ONE);
+    while let [rest @ .., last] = outer
+        && row.less(SHORTEST_ROW)
+    {
+        (outer, row) = (rest, row * last);
+    }
+    let blocks = [outer.iter().product(), row.ceil_div(N as i64)];
+    let key = next_key();
+    let key = [key, key >> 32].map(|word| word.to(DType::I32).expand(&blocks).value());
+    let words =
+        trace::elementwise(Elementwise::Philox, &[counter(&blocks, 1), counter(&blocks, 0), key].concat());
+    let samples = sample(std::array::from_fn(|n| words[n].into()));
+    Tensor::concat(&samples, 1).slice(1, 0, row, 1).reshape(shape)
+}
