@@ -1,1 +1,36 @@
-//! Fuses primfuse's primitives into tiled loops.
+//! Turns a [`Program`] of primitives into a [`Plan`] of tiled loops.
+//!
+//! 1. `materialize` chooses the values that are stored. All others are recomputed where they are used.
+//! 2. `lower` makes a stage for each: a loop nest in which views have become index arithmetic.
+//! 3. `fuse` groups the stages that can share their outer axes.
+//! 4. `tile` cuts those axes into tiles, and keeps what never leaves a group in per-thread scratch.
+//! 5. `nest` orders, merges and coalesces the loops within a tile, and picks the axis to vectorise.
+//!
+//! No pass knows an operator by name, an instruction set or the number of threads. A plan is valid wherever
+//! its guards hold, and every loop in it runs at least once.
+#![forbid(unsafe_code)]
+
+mod axes;
+mod body;
+mod cost;
+mod fuse;
+mod lower;
+mod materialize;
+mod nest;
+mod plan;
+mod print;
+mod stage;
+mod tile;
+
+pub use body::{Body, Combine, Expr, Operand, Reduction, Sink};
+pub use cost::of_elementwise as cost_of;
+pub use plan::{Address, Buffer, BufferId, Kernel, Loop, Nest, Place, Plan, Statement};
+use primfuse_ir::{Program, Result};
+
+pub fn schedule(program: &Program) -> Result<Plan> {
+    let mut axes = axes::Axes::new(program.guards.clone());
+    let (stages, mut tensors) = lower::lower(program, &mut axes)?;
+    let groups = fuse::fuse(stages, &tensors, &mut axes, program.inputs_overlap);
+    let kernels = tile::kernels(groups, &mut tensors, &mut axes);
+    Ok(Plan { guards: axes.guards, buffers: tensors.into_buffers(), kernels })
+}

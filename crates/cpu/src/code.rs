@@ -1,0 +1,103 @@
+//! Runnable kernels, shared among all plans that have the same vector IR.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+
+use primfuse_ir::{Error, ErrorKind, Result};
+use rustc_hash::FxHashMap;
+
+use crate::interpret;
+use crate::vir::Function;
+
+/// The instructions that kernels are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Isa {
+    /// With FMA and F16C.
+    Avx2,
+    /// An interpreter, which runs anywhere and gives the same results.
+    Portable,
+}
+
+impl Isa {
+    /// The fastest that this processor has.
+    pub fn best() -> Isa {
+        #[cfg(target_arch = "x86_64")]
+        if crate::x86::is_available() {
+            return Isa::Avx2;
+        }
+        Isa::Portable
+    }
+}
+
+static GENERATED: AtomicU64 = AtomicU64::new(0);
+
+/// How many kernels this process has generated, not counting those that it found in its cache.
+pub fn kernels_generated() -> u64 {
+    GENERATED.load(Ordering::Relaxed)
+}
+
+pub(crate) enum Code {
+    Interpreted(Arc<Function>),
+    #[cfg(target_arch = "x86_64")]
+    Native {
+        pages: memmap2::Mmap,
+        entry: usize,
+    },
+}
+
+/// It keeps no code alive: that goes with the last plan that uses it.
+type Cache = FxHashMap<(Isa, Arc<Function>), Weak<Code>>;
+
+impl Code {
+    pub fn shared(function: Function, isa: Isa) -> Result<Arc<Code>> {
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        let lock = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (isa, Arc::new(function));
+        if let Some(code) = lock().get(&key).and_then(Weak::upgrade) {
+            return Ok(code);
+        }
+        let code = Arc::new(Code::generate(&key.1, isa)?);
+        GENERATED.fetch_add(1, Ordering::Relaxed);
+        let mut cache = lock();
+        if cache.len() == cache.capacity() {
+            cache.retain(|_, code| code.strong_count() > 0);
+        }
+        cache.insert(key, Arc::downgrade(&code));
+        Ok(code)
+    }
+
+    fn generate(function: &Arc<Function>, isa: Isa) -> Result<Code> {
+        match isa {
+            Isa::Portable => Ok(Code::Interpreted(function.clone())),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 if crate::x86::is_available() => {
+                let (bytes, entry) = crate::x86::emit(function)?;
+                let pages = memmap2::MmapMut::map_anon(bytes.len()).and_then(|mut pages| {
+                    pages.copy_from_slice(&bytes);
+                    pages.make_exec()
+                });
+                let failure =
+                    |error| Error::new(ErrorKind::Runtime, format!("cannot map executable memory: {error}"));
+                Ok(Code::Native { pages: pages.map_err(failure)?, entry })
+            }
+            Isa::Avx2 => Err(Error::new(ErrorKind::Runtime, "this processor lacks AVX2, FMA or F16C")),
+        }
+    }
+
+    /// # Safety
+    /// The function's loads and stores must be valid for these parameters.
+    pub unsafe fn call(&self, params: [i64; Function::PARAMS]) {
+        match self {
+            // SAFETY: the caller's promise.
+            Code::Interpreted(function) => unsafe { interpret::run(function, params) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the emitter made a function of this type for this processor. The rest is the caller's promise.
+            Code::Native { pages, entry } => unsafe {
+                let function: extern "sysv64" fn(i64, i64, i64, i64) =
+                    std::mem::transmute(pages.as_ptr().add(*entry));
+                function(params[0], params[1], params[2], params[3]);
+            },
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Loads and stores: whole vectors where elements are contiguous, and lane by lane where they are not.
+
+use primfuse_ir::{DType, Size};
+use primfuse_schedule::Address;
+
+use super::index::{Pointer, Progression};
+use super::pack::Pack;
+use super::{STAGING, Vectorizer};
+use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, VECTOR_BYTES};
+
+fn contiguous_format(dtype: DType) -> Format {
+    match dtype.bytes() {
+        bytes @ (1 | 2) => {
+            Format::Narrow { bytes: bytes as u8, signed: matches!(dtype, DType::I8 | DType::I16) }
+        }
+        _ => Format::Whole,
+    }
+}
+
+fn lane_bytes(dtype: DType) -> usize {
+    dtype.bytes().max(4)
+}
+
+impl Vectorizer<'_> {
+    fn read(&mut self, pointer: Pointer, format: Format, mask: &[Reg]) -> Reg {
+        self.b.pure(Op::Load(pointer.access(format)), &pointer.operands(mask))
+    }
+
+    /// Reads memory that this nest also writes.
+    fn read_again(&mut self, pointer: Pointer, format: Format) -> Reg {
+        self.b.pinned(Op::Load(pointer.access(format)), &pointer.operands(&[]))
+    }
+
+    pub(super) fn write(&mut self, pointer: Pointer, format: Format, value_and_mask: &[Reg]) {
+        self.b.effect(Op::Store(pointer.access(format)), &pointer.operands(value_and_mask));
+    }
+
+    /// The address of each register of a contiguous value.
+    fn vector_pointers(&mut self, first: Pointer, dtype: DType) -> Vec<Pointer> {
+        let (count, bytes) =
+            (self.step.vectors * lane_bytes(dtype) / 4, VECTOR_BYTES * dtype.bytes() / lane_bytes(dtype));
+        (0..count).map(|reg| self.displaced(first, (reg * bytes) as i64)).collect()
+    }
+
+    /// The address of each lane that is in use, if their number is known.
+    fn lane_pointers(&mut self, address: &Address, stride: &Size, dtype: DType) -> Option<Vec<Pointer>> {
+        let count = match self.step.active {
+            Some(active) => self.b.as_int(active)? as usize,
+            None => self.step.vectors * LANES,
+        };
+        let (first, step) = (self.pointer(address), self.size(&(stride * dtype.bytes() as i64)));
+        Some(
+            std::iter::successors(Some(first), |&pointer| Some(self.advanced(pointer, step)))
+                .take(count)
+                .collect(),
+        )
+    }
+
+    pub(super) fn load(&mut self, address: &Address) -> Pack {
+        let dtype = self.plan.buffers[address.buffer.0].dtype;
+        let element = dtype.bytes() as u8;
+        let raw = match self.progression(&address.offset) {
+            Progression::Uniform => {
+                let pointer = self.pointer(address);
+                let reg = self.read(pointer, Format::Repeated { bytes: element }, &[]);
+                Some(self.repeat(dtype, reg))
+            }
+            Progression::Linear(stride)
+                if stride == Size::ONE && (self.step.active.is_none() || element >= 4) =>
+            {
+                let first = self.pointer(address);
+                let (mask, pointers) = (self.active_mask(element == 8), self.vector_pointers(first, dtype));
+                let read = |(reg, pointer): (usize, Pointer)| match &mask {
+                    Some(mask) => self.read(pointer, Format::Masked, &[mask.regs[reg]]),
+                    None => self.read(pointer, contiguous_format(dtype), &[]),
+                };
+                Some(Pack::new(dtype, pointers.into_iter().enumerate().map(read).collect()))
+            }
+            Progression::Linear(stride) => {
+                self.lane_pointers(address, &stride, dtype).map(|lanes| self.blend(&lanes, dtype))
+            }
+            Progression::Irregular => None,
+        };
+        let raw = raw.unwrap_or_else(|| {
+            self.assemble(dtype, |this| {
+                let pointer = this.pointer(address);
+                this.read(pointer, Format::Int { bytes: element }, &[])
+            })
+        });
+        if dtype == DType::Bool { self.convert(&raw.retyped(DType::U8), DType::Bool) } else { raw }
+    }
+
+    /// Loads each lane from an address of its own.
+    fn blend(&mut self, lanes: &[Pointer], dtype: DType) -> Pack {
+        let words = lane_bytes(dtype) / 4;
+        let mut regs = Vec::new();
+        for lanes in lanes.chunks(LANES / words) {
+            let format = Format::Repeated { bytes: dtype.bytes() as u8 };
+            let mut reg = self.read(lanes[0], format, &[]);
+            for (lane, &pointer) in lanes.iter().enumerate().skip(1) {
+                let element = self.read(pointer, format, &[]);
+                reg = self.b.pure(Op::Blend { lanes: ((1 << words) - 1) << (lane * words) }, &[reg, element]);
+            }
+            regs.push(reg);
+        }
+        regs.resize(self.step.vectors * words, regs[0]);
+        Pack::new(dtype, regs)
+    }
+
+    pub(super) fn store(&mut self, address: &Address, value: &Pack) {
+        let value = &if value.dtype == DType::Bool { self.convert(value, DType::U8) } else { value.clone() };
+        let (dtype, element) = (value.dtype, Format::Int { bytes: value.dtype.bytes() as u8 });
+        let lanes = match self.progression(&address.offset) {
+            Progression::Uniform => {
+                let (pointer, first) = (self.pointer(address), self.b.pure(Op::First, &value.regs[..1]));
+                return self.write(pointer, element, &[first]);
+            }
+            Progression::Linear(stride)
+                if stride == Size::ONE && (self.step.active.is_none() || dtype.bytes() >= 4) =>
+            {
+                return self.store_contiguous(address, value);
+            }
+            Progression::Linear(stride) => self.lane_pointers(address, &stride, dtype),
+            Progression::Irregular => None,
+        };
+        let staged = self.stage(0, value);
+        match lanes {
+            Some(lanes) => {
+                for (lane, pointer) in lanes.into_iter().enumerate() {
+                    let from = self.pointer_at(self.scratch, staged + (lane * lane_bytes(dtype)) as i64);
+                    let bits = self.read_again(from, element);
+                    self.write(pointer, element, &[bits]);
+                }
+            }
+            None => self.each_lane(|this, lane| {
+                let (from, to) = (
+                    this.indexed(this.scratch, lane, lane_bytes(dtype) as u8, staged),
+                    this.pointer(address),
+                );
+                let bits = this.read_again(from, element);
+                this.write(to, element, &[bits]);
+            }),
+        }
+    }
+
+    fn store_contiguous(&mut self, address: &Address, value: &Pack) {
+        let (first, mask) = (self.pointer(address), self.active_mask(value.wide));
+        for (reg, pointer) in self.vector_pointers(first, value.dtype).into_iter().enumerate() {
+            match (&mask, self.b.definition(value.regs[reg])) {
+                (Some(mask), _) => self.write(pointer, Format::Masked, &[value.regs[reg], mask.regs[reg]]),
+                (None, Some((Op::FloatToHalf, [float, ..]))) if value.dtype.bytes() == 2 => {
+                    self.write(pointer, Format::Half, &[float])
+                }
+                (None, _) => self.write(pointer, contiguous_format(value.dtype), &[value.regs[reg]]),
+            }
+        }
+    }
+
+    /// Where in the scratch the value with this number is staged.
+    fn staging_slot(&mut self, slot: usize) -> i64 {
+        let bytes = 2 * self.step.vectors * VECTOR_BYTES;
+        self.reserved = self.reserved.max(STAGING + (slot + 1) * bytes);
+        (STAGING + slot * bytes) as i64
+    }
+
+    /// Stores the value's registers in the scratch, and says where.
+    fn stage(&mut self, slot: usize, value: &Pack) -> i64 {
+        let start = self.staging_slot(slot);
+        for (number, &reg) in value.regs.iter().enumerate() {
+            let pointer = self.pointer_at(self.scratch, start + (number * VECTOR_BYTES) as i64);
+            self.write(pointer, Format::Whole, &[reg]);
+        }
+        start
+    }
+
+    /// A loop over the lanes in use, in which every symbol has the value of that lane.
+    fn each_lane(&mut self, mut body: impl FnMut(&mut Self, Reg)) {
+        let counter = self.step.counter.expect("only a vector loop has lanes that differ");
+        let lane_symbols = self.lane_symbols.clone();
+        let staged: Vec<i64> =
+            lane_symbols.iter().enumerate().map(|(slot, (_, value))| self.stage(slot + 1, value)).collect();
+        let (first, zero) = (self.symbols[&counter], self.b.int(0));
+        let count = self.step.active.unwrap_or_else(|| self.b.int((self.step.vectors * LANES) as i64));
+        self.count(zero, count, 1, Vec::new(), |this, lane, _| {
+            this.symbols.insert(counter, this.b.int_op(IntOp::Add, first, lane));
+            for (&(symbol, _), &start) in lane_symbols.iter().zip(&staged) {
+                let pointer = this.indexed(this.scratch, lane, 8, start);
+                let value = this.read_again(pointer, Format::Int { bytes: 8 });
+                this.symbols.insert(symbol, value);
+            }
+            body(this, lane);
+            Vec::new()
+        });
+        self.symbols.insert(counter, first);
+    }
+
+    /// Puts a value together from one integer for each lane.
+    pub(super) fn assemble(&mut self, dtype: DType, mut lane_value: impl FnMut(&mut Self) -> Reg) -> Pack {
+        let (start, bytes) = (self.staging_slot(0), lane_bytes(dtype) as u8);
+        self.each_lane(|this, lane| {
+            let (bits, pointer) = (lane_value(this), this.indexed(this.scratch, lane, bytes, start));
+            this.write(pointer, Format::Int { bytes }, &[bits]);
+        });
+        let count = self.step.vectors * lane_bytes(dtype) / 4;
+        let read = |reg: usize| {
+            let pointer = self.pointer_at(self.scratch, start + (reg * VECTOR_BYTES) as i64);
+            self.read_again(pointer, Format::Whole)
+        };
+        let value = Pack::new(dtype, (0..count).map(read).collect());
+        // Lanes out of use hold stale bits, which could be slow denormals.
+        self.active_mask(value.wide).map_or(value.clone(), |mask| self.lanes(LaneOp::And, &[&mask, &value]))
+    }
+}

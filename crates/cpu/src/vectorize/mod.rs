@@ -1,0 +1,120 @@
+//! Lowers a kernel to the vector IR.
+//!
+//! Every value of a loop body has the same number of elements: `LANES` times the unroll factor. Elements of 64
+//! bits take twice the registers, and narrower ones are widened to 32 bits. What does not vary along the
+//! vector axis is a vector of equal lanes, so there is no scalar arithmetic and no second formula for tails.
+
+mod access;
+mod arithmetic;
+mod convert;
+mod function;
+mod index;
+mod loops;
+mod pack;
+
+use std::sync::Arc;
+
+use primfuse_ir::{Error, Size, Symbol};
+use primfuse_schedule::{BufferId, Kernel, Plan, Statement};
+use rustc_hash::FxHashMap;
+
+use self::pack::Pack;
+use crate::vir::{Builder, Function, Reg};
+
+/// A kernel as a function of `(arguments, scratch, first task, end of tasks)`.
+pub(crate) struct Lowered {
+    pub function: Function,
+    /// What each 8-byte slot of the arguments holds.
+    pub arguments: Vec<Argument>,
+    /// The function reports that check `n` failed by storing `n + 1` in the first 8 bytes of its scratch.
+    pub checks: Vec<Arc<Error>>,
+    /// How many bytes at the start of the scratch the function keeps for itself.
+    pub reserved: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Argument {
+    /// The buffer's address or, for a scratch buffer, its distance in bytes from the start of the scratch.
+    Buffer(BufferId),
+    Size(Size),
+}
+
+/// Where in the scratch vectors are taken apart and put together.
+const STAGING: usize = 64;
+
+/// The part of the vector loop that is being emitted.
+#[derive(Clone, Copy)]
+struct Step {
+    counter: Option<Symbol>,
+    /// How many vectors of 32-bit lanes a value fills.
+    vectors: usize,
+    /// In a tail, which is one vector: how many lanes are in use.
+    active: Option<Reg>,
+}
+
+impl Step {
+    const SCALAR: Step = Step { counter: None, vectors: 1, active: None };
+}
+
+struct Vectorizer<'a> {
+    plan: &'a Plan,
+    b: Builder,
+    argument_base: Reg,
+    scratch: Reg,
+    arguments: Vec<Argument>,
+    checks: Vec<Arc<Error>>,
+    reserved: usize,
+    /// The kernel's symbols. That of the vector loop has the value of the first lane.
+    symbols: FxHashMap<Symbol, Reg>,
+    /// Those of its symbols that come from data and differ from lane to lane.
+    lane_symbols: Vec<(Symbol, Pack)>,
+    step: Step,
+}
+
+pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
+    let (b, [argument_base, scratch, first, end]) = Builder::new();
+    let mut vectorizer = Vectorizer {
+        plan,
+        b,
+        argument_base,
+        scratch,
+        arguments: Vec::new(),
+        checks: Vec::new(),
+        reserved: STAGING,
+        symbols: FxHashMap::default(),
+        lane_symbols: Vec::new(),
+        step: Step::SCALAR,
+    };
+    vectorizer.count(first, end, 1, Vec::new(), |this, task, _| {
+        this.symbols.insert(kernel.task, task);
+        this.statements(&kernel.body)
+    });
+    let Vectorizer { b, arguments, checks, reserved, .. } = vectorizer;
+    Lowered { function: b.finish(), arguments, checks, reserved }
+}
+
+impl Vectorizer<'_> {
+    /// Gives no values, as the body of a loop that carries none.
+    fn statements(&mut self, statements: &[Statement]) -> Vec<Pack> {
+        self.b.begin(true);
+        for statement in statements {
+            match statement {
+                Statement::Let(symbol, size) => {
+                    let value = self.size(size);
+                    self.symbols.insert(*symbol, value);
+                }
+                Statement::Loop(own, body) => {
+                    _ = self.serial_loop(own, Vec::new(), |this, _| this.statements(body))
+                }
+                Statement::Nest(nest) => {
+                    // Memory changes between nests, so no load may be shared or hoisted across them.
+                    self.b.begin(true);
+                    self.nest(nest);
+                    self.b.end_scope();
+                }
+            }
+        }
+        self.b.end_scope();
+        Vec::new()
+    }
+}

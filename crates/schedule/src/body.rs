@@ -1,0 +1,176 @@
+//! What one iteration of a loop nest computes. `A` is how it names an element of memory.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use primfuse_ir::{DType, Elementwise, Error, Graph, Literal, Size, Symbol};
+use rustc_hash::FxHashMap;
+
+/// All expressions are evaluated, in order, before any sink takes effect.
+#[derive(Clone, Debug)]
+pub struct Body<A> {
+    pub exprs: Vec<Expr<A>>,
+    pub sinks: Vec<Sink<A>>,
+}
+
+/// A result of an earlier expression.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    pub expr: usize,
+    pub result: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr<A> {
+    Constant(Literal),
+    /// A size, as an int32 (wrapped) or an int64.
+    Index(Size, DType),
+    Load(A),
+    Apply(Elementwise, Vec<Operand>),
+    /// Gives the symbol an int64 operand's value, so that later sizes may use it. It has no result.
+    Bind(Symbol, Operand),
+}
+
+#[derive(Clone, Debug)]
+pub enum Sink<A> {
+    Store(A, Operand),
+    Reduce(Reduction<A>),
+    Check(Operand, Arc<Error>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Reduction<A> {
+    pub combine: Combine,
+    pub identity: Vec<Literal>,
+    pub inputs: Vec<Operand>,
+    pub outputs: Vec<A>,
+    /// Whether to combine the result with what the outputs already hold.
+    pub accumulate: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Combine {
+    /// Adds floats. Only the innermost loop may add in float32: all outer levels add in float64, and the total
+    /// is converted to its buffer's dtype.
+    FloatSum,
+    /// A function of two tuples of scalars.
+    Function(Arc<Graph>),
+}
+
+impl<A> Default for Body<A> {
+    fn default() -> Self {
+        Self { exprs: Vec::new(), sinks: Vec::new() }
+    }
+}
+
+impl<A> Body<A> {
+    pub fn loads(&self) -> impl Iterator<Item = &A> {
+        self.exprs.iter().filter_map(|expr| if let Expr::Load(address) = expr { Some(address) } else { None })
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = &A> {
+        self.sinks.iter().flat_map(|sink| match sink {
+            Sink::Store(address, _) => std::slice::from_ref(address),
+            Sink::Reduce(reduction) => &reduction.outputs[..],
+            Sink::Check(..) => &[],
+        })
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = &A> {
+        self.stores().chain(self.loads())
+    }
+
+    pub fn reductions(&self) -> impl Iterator<Item = &Reduction<A>> {
+        self.sinks
+            .iter()
+            .filter_map(|sink| if let Sink::Reduce(reduction) = sink { Some(reduction) } else { None })
+    }
+
+    pub fn indices(&self) -> impl Iterator<Item = &Size> {
+        self.exprs.iter().filter_map(|expr| if let Expr::Index(size, _) = expr { Some(size) } else { None })
+    }
+
+    /// The same computation with other addresses and index values.
+    pub(crate) fn map<B>(&self, mut address: impl FnMut(&A) -> B, index: impl Fn(&Size) -> Size) -> Body<B> {
+        let exprs = self.exprs.iter().map(|expr| match expr {
+            Expr::Constant(literal) => Expr::Constant(*literal),
+            Expr::Index(size, dtype) => Expr::Index(index(size), *dtype),
+            Expr::Load(from) => Expr::Load(address(from)),
+            Expr::Apply(op, operands) => Expr::Apply(op.clone(), operands.clone()),
+            Expr::Bind(symbol, value) => Expr::Bind(*symbol, *value),
+        });
+        let exprs = exprs.collect();
+        let sinks = self.sinks.iter().map(|sink| match sink {
+            Sink::Store(to, value) => Sink::Store(address(to), *value),
+            Sink::Check(condition, error) => Sink::Check(*condition, error.clone()),
+            Sink::Reduce(reduction) => Sink::Reduce(Reduction {
+                combine: reduction.combine.clone(),
+                identity: reduction.identity.clone(),
+                inputs: reduction.inputs.clone(),
+                outputs: reduction.outputs.iter().map(&mut address).collect(),
+                accumulate: reduction.accumulate,
+            }),
+        });
+        Body { exprs, sinks: sinks.collect() }
+    }
+}
+
+/// Builds a body in which equal expressions are shared.
+pub(crate) struct BodyBuilder<A> {
+    pub body: Body<A>,
+    known: FxHashMap<Expr<A>, usize>,
+}
+
+impl<A> Default for BodyBuilder<A> {
+    fn default() -> Self {
+        Self { body: Body::default(), known: FxHashMap::default() }
+    }
+}
+
+impl<A: Clone + Eq + Hash> BodyBuilder<A> {
+    /// Gives the expression's first result.
+    pub fn push(&mut self, expr: Expr<A>) -> Operand {
+        let exprs = &mut self.body.exprs;
+        let expr = *self.known.entry(expr).or_insert_with_key(|expr| {
+            exprs.push(expr.clone());
+            exprs.len() - 1
+        });
+        Operand { expr, result: 0 }
+    }
+
+    /// What this body stores at the address.
+    pub fn stored_at(&self, address: &A) -> Option<Operand> {
+        self.body.sinks.iter().find_map(|sink| match sink {
+            Sink::Store(to, value) if to == address => Some(*value),
+            _ => None,
+        })
+    }
+
+    /// Appends a body that runs in the same iteration. It takes what this one stores straight from the source.
+    pub fn append(&mut self, body: Body<A>) {
+        let mut moved: Vec<Operand> = Vec::with_capacity(body.exprs.len());
+        let follow = |moved: &[Operand], operand: &mut Operand| {
+            let new = moved[operand.expr];
+            *operand = Operand { expr: new.expr, result: new.result + operand.result };
+        };
+        for mut expr in body.exprs {
+            let mut forwarded = None;
+            match &mut expr {
+                Expr::Apply(_, operands) => operands.iter_mut().for_each(|operand| follow(&moved, operand)),
+                Expr::Bind(_, value) => follow(&moved, value),
+                Expr::Load(address) => forwarded = self.stored_at(address),
+                Expr::Constant(_) | Expr::Index(..) => {}
+            }
+            moved.push(forwarded.unwrap_or_else(|| self.push(expr)));
+        }
+        for mut sink in body.sinks {
+            match &mut sink {
+                Sink::Store(_, value) | Sink::Check(value, _) => follow(&moved, value),
+                Sink::Reduce(reduction) => {
+                    reduction.inputs.iter_mut().for_each(|input| follow(&moved, input))
+                }
+            }
+            self.body.sinks.push(sink);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The loop IR.
+
+use std::sync::Arc;
+
+use primfuse_ir::{DType, Guards, Origin, Size, Symbol};
+
+use crate::Body;
+
+/// Kernels that run one after the other.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The program's guards, and what scheduling assumed. Symbols beyond theirs belong to kernels.
+    pub guards: Guards,
+    pub buffers: Vec<Buffer>,
+    pub kernels: Vec<Kernel>,
+}
+
+/// An index into [`Plan::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub usize);
+
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub dtype: DType,
+    pub place: Place,
+    /// How many elements a temporary or scratch buffer needs.
+    pub elements: Size,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The program's parameter with this number.
+    Input(usize),
+    /// The program's result with this number.
+    Result(usize),
+    /// Passed from kernel to kernel.
+    Temporary,
+    /// Private to a thread, and dead at the end of each tile.
+    Scratch,
+}
+
+/// An element of a buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub buffer: BufferId,
+    pub offset: Size,
+}
+
+/// Runs `body` once for each `task` below `tasks`, in any order and on any threads.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub task: Symbol,
+    pub tasks: Size,
+    pub body: Vec<Statement>,
+    /// Roughly how many arithmetic operations all tasks take together.
+    pub work: Size,
+    pub origins: Vec<Arc<Origin>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Let(Symbol, Size),
+    Loop(Loop, Vec<Statement>),
+    Nest(Nest),
+}
+
+/// Counts from zero to `extent`, which is positive and may depend on outer counters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loop {
+    pub counter: Symbol,
+    pub extent: Size,
+}
+
+/// The `reduced` loops inside the `kept` loops, around one body. Iterations are independent, except that each
+/// reduced loop folds the body's reductions into accumulators of its own.
+#[derive(Clone, Debug)]
+pub struct Nest {
+    pub kept: Vec<Loop>,
+    pub reduced: Vec<Loop>,
+    /// The counter to vectorise: that of the last kept or the last reduced loop.
+    pub vector: Option<Symbol>,
+    pub body: Body<Address>,
+}
+
+impl Kernel {
+    /// Below this much work, waking other threads takes longer than they save.
+    pub const PARALLEL_WORK: i64 = 400_000;
+
+    pub fn nests(&self) -> Vec<&Nest> {
+        fn collect<'a>(statements: &'a [Statement], nests: &mut Vec<&'a Nest>) {
+            for statement in statements {
+                match statement {
+                    Statement::Let(..) => {}
+                    Statement::Loop(_, body) => collect(body, nests),
+                    Statement::Nest(nest) => nests.push(nest),
+                }
+            }
+        }
+        let mut nests = Vec::new();
+        collect(&self.body, &mut nests);
+        nests
+    }
+
+    pub fn reads(&self) -> Vec<BufferId> {
+        distinct(self.nests().into_iter().flat_map(|nest| nest.body.loads()))
+    }
+
+    pub fn writes(&self) -> Vec<BufferId> {
+        distinct(self.nests().into_iter().flat_map(|nest| nest.body.stores()))
+    }
+}
+
+fn distinct<'a>(addresses: impl Iterator<Item = &'a Address>) -> Vec<BufferId> {
+    let mut buffers: Vec<BufferId> = addresses.map(|address| address.buffer).collect();
+    buffers.sort();
+    buffers.dedup();
+    buffers
+}

@@ -1,0 +1,113 @@
+//! The loop IR as text.
+
+use std::fmt::{self, Display, Formatter};
+
+use primfuse_ir::Elementwise;
+
+use crate::{Address, Combine, Expr, Nest, Operand, Place, Plan, Sink, Statement};
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (number, kernel) in self.kernels.iter().enumerate() {
+            let mut operators: Vec<&str> =
+                kernel.origins.iter().map(|origin| origin.operator.as_str()).collect();
+            operators.dedup();
+            operators.retain(|operator| !operator.is_empty());
+            writeln!(f, "kernel {number} [{}]", operators.join(", "))?;
+            writeln!(f, "  parallel {} < {}", kernel.task, kernel.tasks)?;
+            self.write_statements(f, &kernel.body, 2)?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Operand {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.result == 0 {
+            write!(f, "%{}", self.expr)
+        } else {
+            write!(f, "%{}.{}", self.expr, self.result)
+        }
+    }
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn line(f: &mut Formatter<'_>, depth: usize, text: impl Display) -> fmt::Result {
+    writeln!(f, "{}{text}", "  ".repeat(depth))
+}
+
+impl Plan {
+    fn element(&self, Address { buffer, offset }: &Address) -> String {
+        match self.buffers[buffer.0].place {
+            Place::Input(number) => format!("input{number}[{offset}]"),
+            Place::Result(number) => format!("result{number}[{offset}]"),
+            Place::Temporary => format!("temporary{}[{offset}]", buffer.0),
+            Place::Scratch => format!("scratch{}[{offset}]", buffer.0),
+        }
+    }
+
+    fn write_statements(&self, f: &mut Formatter<'_>, statements: &[Statement], depth: usize) -> fmt::Result {
+        statements.iter().try_for_each(|statement| match statement {
+            Statement::Let(symbol, size) => line(f, depth, format_args!("{symbol} = {size}")),
+            Statement::Loop(own, body) => {
+                line(f, depth, format_args!("for {} < {}", own.counter, own.extent))?;
+                self.write_statements(f, body, depth + 1)
+            }
+            Statement::Nest(nest) => self.write_nest(f, nest, depth),
+        })
+    }
+
+    fn write_nest(&self, f: &mut Formatter<'_>, nest: &Nest, depth: usize) -> fmt::Result {
+        let loops =
+            nest.kept.iter().map(|own| ("for", own)).chain(nest.reduced.iter().map(|own| ("fold", own)));
+        let header = list(loops.map(|(word, own)| {
+            format!(
+                "{word} {}{} < {}",
+                if nest.vector == Some(own.counter) { "vector " } else { "" },
+                own.counter,
+                own.extent
+            )
+        }));
+        line(f, depth, if header.is_empty() { "once" } else { &header })?;
+        for (number, expr) in nest.body.exprs.iter().enumerate() {
+            let text = match expr {
+                Expr::Constant(literal) => format!("%{number} = {literal:?}"),
+                Expr::Index(size, dtype) => format!("%{number} = {size}: {dtype}"),
+                Expr::Load(from) => format!("%{number} = {}", self.element(from)),
+                Expr::Apply(op, operands) => format!("%{number} = {}({})", name(op), list(operands)),
+                Expr::Bind(symbol, value) => format!("{symbol} = {value}"),
+            };
+            line(f, depth + 1, text)?;
+        }
+        nest.body.sinks.iter().try_for_each(|sink| {
+            let text = match sink {
+                Sink::Store(to, value) => format!("{} = {value}", self.element(to)),
+                Sink::Check(condition, error) => format!("check {condition}, {:?}", error.message),
+                Sink::Reduce(reduction) => format!(
+                    "{} {} {}({})",
+                    list(reduction.outputs.iter().map(|to| self.element(to))),
+                    if reduction.accumulate { "+=" } else { "=" },
+                    if matches!(reduction.combine, Combine::FloatSum) { "sum" } else { "reduce" },
+                    list(&reduction.inputs),
+                ),
+            };
+            line(f, depth + 1, text)
+        })
+    }
+}
+
+fn name(op: &Elementwise) -> String {
+    let name = match op {
+        Elementwise::Unary(op) => format!("{op:?}"),
+        Elementwise::Binary(op) => format!("{op:?}"),
+        Elementwise::Compare(op) => format!("{op:?}"),
+        Elementwise::Convert(dtype) => dtype.to_string(),
+        Elementwise::Bitcast(dtype) => format!("bitcast_{dtype}"),
+        Elementwise::Lookup(_) => "lookup".into(),
+        Elementwise::Fma | Elementwise::Select | Elementwise::Philox => format!("{op:?}"),
+    };
+    name.to_lowercase()
+}

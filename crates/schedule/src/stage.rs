@@ -1,0 +1,100 @@
+//! Stages, and the stored tensors that pass between them.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use primfuse_ir::{DType, Origin, Size};
+
+use crate::axes::{Axes, Axis};
+use crate::{Address, Body, Buffer, BufferId, Place, cost};
+
+/// A buffer, with the shape that it is indexed by.
+#[derive(Clone, Debug)]
+pub(crate) struct Tensor {
+    pub dtype: DType,
+    pub place: Place,
+    pub shape: Vec<Size>,
+    pub strides: Vec<Size>,
+}
+
+impl Tensor {
+    /// Lays the dims out without gaps, `order` going from outermost to innermost.
+    pub fn pack(&mut self, order: &[usize]) {
+        let mut stride = Size::ONE;
+        self.strides = vec![Size::ZERO; self.shape.len()];
+        for &dim in order.iter().rev() {
+            self.strides[dim] = stride.clone();
+            stride = stride * &self.shape[dim];
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tensors(Vec<Tensor>);
+
+impl Tensors {
+    pub fn add(&mut self, tensor: Tensor) -> BufferId {
+        self.0.push(tensor);
+        BufferId(self.0.len() - 1)
+    }
+
+    pub fn address(&self, element: &Element) -> Address {
+        let steps = element.index.iter().zip(&self[element.buffer].strides);
+        Address { buffer: element.buffer, offset: steps.map(|(index, stride)| index * stride).sum() }
+    }
+
+    pub fn into_buffers(self) -> Vec<Buffer> {
+        let buffer = |Tensor { dtype, place, shape, strides }| {
+            let last: Size =
+                shape.iter().zip(&strides).map(|(extent, stride): (&Size, _)| (extent - 1) * stride).sum();
+            Buffer { dtype, place, elements: last + 1 }
+        };
+        self.0.into_iter().map(buffer).collect()
+    }
+}
+
+impl Index<BufferId> for Tensors {
+    type Output = Tensor;
+    fn index(&self, buffer: BufferId) -> &Tensor {
+        &self.0[buffer.0]
+    }
+}
+
+impl IndexMut<BufferId> for Tensors {
+    fn index_mut(&mut self, buffer: BufferId) -> &mut Tensor {
+        &mut self.0[buffer.0]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Element {
+    pub buffer: BufferId,
+    pub index: Vec<Size>,
+}
+
+/// A body that runs at every point of a nonempty box of axes.
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    /// All axes, from outermost to innermost in memory.
+    pub axes: Vec<Axis>,
+    /// Those of the axes that are folded away.
+    pub reduced: Vec<Axis>,
+    pub body: Body<Element>,
+    pub origins: Vec<Arc<Origin>>,
+}
+
+impl Stage {
+    pub fn work(&self, axes: &Axes) -> Size {
+        axes.volume(&self.axes) * cost::of_body(&self.body)
+    }
+
+    /// Rewrites the stage in terms of leaves.
+    pub fn resolve(&mut self, axes: &Axes) {
+        self.axes = axes.leaves(&self.axes);
+        self.reduced = axes.leaves(&self.reduced);
+        let resolve = |index: &Size| axes.resolve(index);
+        let element =
+            |at: &Element| Element { buffer: at.buffer, index: at.index.iter().map(resolve).collect() };
+        self.body = self.body.map(element, resolve);
+    }
+}
