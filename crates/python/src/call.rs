@@ -1,0 +1,152 @@
+//! One call of a compiled graph: reads the arguments, serves the kernels' requests and makes the outputs.
+
+use primfuse::{Arguments, Base, Error, ErrorKind, Host, Output, Pool, Prepared};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList};
+use pyo3::{IntoPyObjectExt, intern};
+
+use crate::errors::exception;
+use crate::torch::Torch;
+
+/// Python objects, and their description for the compiler.
+pub struct Inputs<'py> {
+    pub arguments: Arguments,
+    objects: Vec<Option<Bound<'py, PyAny>>>,
+    /// The kernels use a copy of each lazily negated input.
+    stand_ins: Vec<(usize, Bound<'py, PyAny>)>,
+}
+
+impl<'py> Inputs<'py> {
+    pub fn with_capacity(count: usize) -> Self {
+        let arguments = Arguments::with_capacity(count);
+        Self { arguments, objects: Vec::with_capacity(count), stand_ins: Vec::new() }
+    }
+
+    /// Adds the object, unless it is neither a plain CPU tensor nor a number.
+    pub fn push(&mut self, torch: &Torch, object: &Bound<'py, PyAny>) -> PyResult<bool> {
+        if torch.is_plain_tensor(object) {
+            let mut tensor = object;
+            if torch.is_negated(object)? {
+                let resolved = torch.resolve_negation.bind(object.py()).call1((object,))?;
+                self.stand_ins.push((self.objects.len(), resolved));
+                tensor = &self.stand_ins[self.stand_ins.len() - 1].1;
+            }
+            let arguments = &mut self.arguments;
+            let added = torch
+                .exchange
+                .read(tensor, |view| arguments.tensor(view.dtype, view.shape, view.strides, view.data));
+            if added.is_none() {
+                return Ok(false);
+            }
+        } else if let Ok(value) = object.cast::<PyBool>() {
+            self.arguments.bool(value.is_true());
+        } else if let Ok(value) = object.cast::<PyFloat>() {
+            self.arguments.float(value.value());
+        } else if let Some(value) = object.cast::<PyInt>().ok().and_then(|value| value.extract().ok()) {
+            self.arguments.int(value);
+        } else {
+            return Ok(false);
+        }
+        self.objects.push(Some(object.clone()));
+        Ok(true)
+    }
+}
+
+/// Runs what was prepared for these inputs, and gives the graph's outputs.
+#[allow(unsafe_code)]
+pub fn run<'py>(
+    py: Python<'py>,
+    torch: &Torch,
+    prepared: &Prepared,
+    inputs: Inputs<'py>,
+) -> PyResult<Bound<'py, PyList>> {
+    let Inputs { mut arguments, objects, stand_ins } = inputs;
+    let seed = if prepared.takes_seed() { torch.draw_seed(py)? } else { 0 };
+    let results = vec![None; prepared.results().len()];
+    let mut call = Call { py, torch, prepared, inputs: objects, results, failure: None };
+    // SAFETY: `arguments` describes tensors that `call` holds until they are released, or that `stand_ins`
+    // holds. `call` allocates each result with its prepared layout, and holds it.
+    let outcome = unsafe { prepared.run(&mut arguments, seed, &mut call) };
+    if let Some(failure) = call.failure.take() {
+        return Err(failure);
+    }
+    outcome.map_err(|error| exception(py, torch, error))?;
+    for (input, stand_in) in stand_ins.iter().filter(|(input, _)| prepared.writes(*input)) {
+        call.base(Base::Input(*input))?.call_method0("detach")?.call_method1("copy_", (stand_in,))?;
+    }
+    let outputs: PyResult<Vec<_>> = prepared.outputs().iter().map(|output| call.output(output)).collect();
+    PyList::new(py, outputs?)
+}
+
+struct Call<'a, 'py> {
+    py: Python<'py>,
+    torch: &'a Torch,
+    prepared: &'a Prepared,
+    inputs: Vec<Option<Bound<'py, PyAny>>>,
+    results: Vec<Option<Bound<'py, PyAny>>>,
+    /// An exception from PyTorch, to be raised as it is.
+    failure: Option<PyErr>,
+}
+
+impl<'py> Call<'_, 'py> {
+    fn base(&self, base: Base) -> PyResult<&Bound<'py, PyAny>> {
+        let tensor = match base {
+            Base::Input(input) => &self.inputs[input],
+            Base::Result(result) => &self.results[result],
+        };
+        tensor
+            .as_ref()
+            .ok_or_else(|| PyRuntimeError::new_err(format!("a bug in primfuse: {base:?} is missing")))
+    }
+
+    fn output(&self, output: &Output) -> PyResult<Bound<'py, PyAny>> {
+        match output {
+            Output::None => Ok(self.py.None().into_bound(self.py)),
+            Output::Int(value) => value.into_bound_py_any(self.py),
+            Output::Number(result) => {
+                self.base(Base::Result(*result))?.call_method0(intern!(self.py, "item"))
+            }
+            Output::Whole(base) => self.base(*base).cloned(),
+            Output::View { base, shape, strides, offset } => {
+                self.torch.view(self.base(*base)?, shape, strides, *offset)
+            }
+        }
+    }
+}
+
+impl Host for Call<'_, '_> {
+    fn allocate(&mut self, result: usize) -> primfuse::Result<*mut u8> {
+        let Some(layout) = &self.prepared.results()[result] else {
+            return Err(Error::new(
+                ErrorKind::Internal,
+                "memory was asked for a result that overwrites an input",
+            ));
+        };
+        match self.torch.allocate(self.py, layout.dtype, &layout.shape, &layout.strides) {
+            Ok((tensor, data)) => {
+                self.results[result] = Some(tensor);
+                Ok(data)
+            }
+            Err(failure) => {
+                self.failure = Some(failure);
+                Err(Error::new(ErrorKind::OutOfMemory, "PyTorch could not allocate a result"))
+            }
+        }
+    }
+
+    fn release(&mut self, input: usize) {
+        self.inputs[input] = None;
+    }
+
+    fn pool(&mut self) -> Pool {
+        self.torch.pool(self.py).unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            Pool::serial()
+        })
+    }
+
+    fn detach(&mut self, work: &mut (dyn FnMut() + Send)) {
+        self.py.detach(work);
+    }
+}

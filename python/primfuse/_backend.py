@@ -1,0 +1,65 @@
+"""The entry point that `torch.compile(backend="primfuse")` finds."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from primfuse._lowering import Boxed, Lowering
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What `torch.compile(options=...)` may set."""
+
+    fallback: bool = True
+    """Whether operators that primfuse lacks go to PyTorch. Otherwise a call raises `UnsupportedOperator`."""
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> "Options":
+        known = [option.name for option in dataclasses.fields(cls)]
+        for name, value in options.items():
+            if name not in known:
+                raise ValueError(f"primfuse has no option {name!r}. Its options are: {', '.join(known)}")
+            if not isinstance(value, bool):
+                raise TypeError(f"primfuse's option {name!r} must be True or False, not {value!r}")
+        return cls(**options)
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Compiles a graph from Dynamo. `mode`, which tunes Inductor, and `name` have no effect."""
+    return compile_module(module, example_inputs, Options.parse(options or {}), lambda kind, lowering: None)
+
+
+def compile_module(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Options,
+    observe: Callable[[str, Lowering], None],
+) -> Callable[..., Any]:
+    """`observe` is shown each "forward" and "backward" graph that AOTAutograd makes of the module."""
+
+    def compiler(kind: str) -> Callable[[fx.GraphModule, Sequence[Any]], Boxed]:
+        def compile_graph(traced: fx.GraphModule, _: Sequence[Any]) -> Boxed:
+            lowering = Lowering(traced.graph, options.fallback)
+            observe(kind, lowering)
+            return lowering.compile()
+
+        return compile_graph
+
+    return aot_autograd(
+        fw_compiler=compiler("forward"),
+        bw_compiler=compiler("backward"),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)

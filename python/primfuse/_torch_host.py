@@ -1,0 +1,24 @@
+"""What the extension module borrows from PyTorch to run a graph."""
+
+import ctypes
+
+import torch
+
+# The classes whose elements are just what their memory holds.
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+# These two skip PyTorch's dispatcher, which costs more than the work.
+empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+
+# Looking through PyTorch's own library finds the OpenMP that it is linked with, and no other.
+_gomp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+GOMP_PARALLEL = None if _gomp_parallel is None else ctypes.cast(_gomp_parallel, ctypes.c_void_p).value
+
+
+def resolve_negation(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of a lazily negated tensor. It keeps the strides, so that views of it also fit the original."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    memory = reinterpret(tensor, (last + 1 if tensor.numel() else 0,), (1,), 0).resolve_neg()
+    resolved: torch.Tensor = reinterpret(memory, tensor.shape, tensor.stride(), 0)
+    return resolved
