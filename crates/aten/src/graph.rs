@@ -54,7 +54,8 @@ impl<const N: usize> From<[i64; N]> for Argument {
     }
 }
 
-/// What is known of an input at compile time.
+/// What is known of an input at compile time. An explicit storage offset, as in `as_strided`, counts from a
+/// tensor input's first element.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     Tensor {

@@ -26,8 +26,8 @@ struct Storage {
     contents: Value,
     version: u32,
     input: Option<usize>,
-    /// Eager's storage offset of the base, which is not known of an input.
-    origin: Option<Size>,
+    /// Eager's storage offset of the base. An input's is taken to be 0.
+    origin: Size,
     /// The first is the base.
     views: Vec<Layout>,
 }
@@ -50,7 +50,7 @@ fn with_storage<T>(address: Address, action: impl FnOnce(&mut Storage) -> T) -> 
 }
 
 impl Tensor {
-    fn allocate(self, strides: Vec<Size>, input: Option<usize>, origin: Option<Size>) -> Tensor {
+    fn allocate(self, strides: Vec<Size>, input: Option<usize>, origin: Size) -> Tensor {
         let (contents, address) = (self.value(), Address { storage: mark(), view: 0, version: 0 });
         let views = vec![Layout::new(self.shape(), strides)];
         STORAGES.with_borrow_mut(|all| all.push(Storage { contents, version: 0, input, origin, views }));
@@ -58,12 +58,12 @@ impl Tensor {
     }
 
     pub fn into_input(self, number: usize, strides: Vec<Size>) -> Tensor {
-        self.allocate(strides, Some(number), None)
+        self.allocate(strides, Some(number), Size::ZERO)
     }
 
     /// These elements in new memory. No two may share an address.
     pub fn with_strides(self, strides: Vec<Size>) -> Tensor {
-        self.allocate(strides, None, Some(Size::ZERO))
+        self.allocate(strides, None, Size::ZERO)
     }
 
     pub fn contiguous(self) -> Tensor {
@@ -73,6 +73,12 @@ impl Tensor {
     /// These elements in new memory, laid out as `empty_like(other)` is.
     pub fn like(self, other: Tensor) -> Tensor {
         self.with_strides(other.layout().preserved())
+    }
+
+    /// These elements in new memory, laid out as the result of a pointwise operator on the operands is.
+    pub fn like_result_of(self, operands: &[Tensor]) -> Tensor {
+        let layouts: Vec<Layout> = operands.iter().map(|operand| operand.layout()).collect();
+        self.with_strides(layout::elementwise(&self.shape(), &layouts))
     }
 
     /// These elements in place of `other`'s, in a copy of its storage.
@@ -97,6 +103,10 @@ impl Tensor {
         self.address().unwrap_or_else(|| self.contiguous().placed())
     }
 
+    pub fn is_in_memory(self) -> bool {
+        self.address().is_some()
+    }
+
     /// Whether the tensor is in memory that was allocated after the mark.
     pub fn is_newer_than(self, mark: u32) -> bool {
         self.address().is_some_and(|address| address.storage >= mark)
@@ -109,9 +119,8 @@ impl Tensor {
         }
     }
 
-    /// Eager's `storage_offset()`, if it is known at compile time.
-    pub fn storage_offset(self) -> Option<Size> {
-        Some(with_storage(self.placed(), |storage| storage.origin.clone())? + self.layout().offset)
+    pub fn storage_offset(self) -> Size {
+        with_storage(self.placed(), |storage| storage.origin.clone()) + self.layout().offset
     }
 
     /// A view of this tensor's storage. `elements` are what lies at those strides and that offset.

@@ -121,7 +121,7 @@ impl Declared {
         let (shape, mark) = (pointwise.transpose()?, memory::mark());
         (self.operator.run)(&mut arguments.into_iter())?.map_tensors(&mut |result| {
             Ok(match &shape {
-                _ if self.operator.form == Form::Aliasing && result.is_newer_than(0) => result,
+                _ if self.operator.form == Form::Aliasing && result.is_in_memory() => result,
                 _ if result.is_newer_than(mark) => result,
                 Some(shape) => {
                     result.rounded().expand(shape).with_strides(layout::elementwise(shape, &layouts))

@@ -31,7 +31,7 @@ fn sub(x: Tensor, other: Tensor, #[default(1)] alpha: Scalar) -> Result<Tensor> 
 
 #[aten(rsub.Tensor, rsub.Scalar, pointwise = Numbers)]
 fn rsub(x: Tensor, other: Tensor, #[default(1)] alpha: Scalar) -> Result<Tensor> {
-    sub(other, x, alpha)
+    Ok(sub(other, x, alpha)?.like_result_of(&[other, x]))
 }
 
 #[aten(mul.Tensor, mul.Scalar, pointwise = Any)]

@@ -1,7 +1,21 @@
 //! The operators, by family, each backward next to its forward. See `docs/adding-an-operator.md`.
 
+mod activation;
 mod arithmetic;
+mod assertion;
+mod compare;
+mod copy;
+mod factory;
+mod logic;
+mod loss;
+mod math;
 mod norm;
+mod python;
+mod random;
+mod reduce;
+mod softmax;
+mod special;
+mod view;
 
 /// What operators are written with.
 mod prelude {
@@ -9,10 +23,10 @@ mod prelude {
     pub use primfuse_ir::{DType, Result, Size};
 
     pub(crate) use crate::error::{bail, ensure, error, require};
-    pub use crate::layout::MemoryFormat;
+    pub use crate::layout::{Layout, MemoryFormat};
     pub use crate::promotion::{DEFAULT_DTYPE, Promotion, computed};
     pub use crate::scalar::Scalar;
-    pub use crate::shape::{Ask, hints, same_sizes};
+    pub use crate::shape::{Ask, check_expands, check_extents, hints, same_sizes};
     pub use crate::signature::Options;
     pub use crate::tensor::Tensor;
 }

@@ -63,18 +63,6 @@ fn native_layer_norm(
 }
 
 #[aten]
-fn layer_norm(
-    input: Tensor,
-    normalized_shape: Vec<Size>,
-    weight: Option<Tensor>,
-    bias: Option<Tensor>,
-    #[default(1e-5)] eps: Scalar,
-    #[default(true)] _cudnn_enable: bool,
-) -> Result<Tensor> {
-    Ok(native_layer_norm(input, normalized_shape, weight, bias, eps)?[0])
-}
-
-#[aten]
 fn native_layer_norm_backward(
     grad_out: Tensor,
     input: Tensor,

@@ -1,0 +1,119 @@
+//! Comparisons, and choosing among elements.
+
+use super::prelude::*;
+use crate::promotion::result_type;
+use crate::shape::broadcast;
+use crate::tensor::greatest_finite;
+
+macro_rules! comparisons {
+    ($($name:ident $method:ident),*) => {$(
+        #[aten($name.Tensor, $name.Scalar, pointwise = Any)]
+        fn $name(x: Tensor, other: Tensor) -> Tensor {
+            x.$method(other)
+        }
+    )*};
+}
+comparisons!(eq equal, ne not_equal, lt lt, le le, gt gt, ge ge);
+
+#[aten(pointwise = Any)]
+fn isnan(x: Tensor) -> Tensor {
+    x.is_nan()
+}
+
+#[aten(pointwise = Any)]
+fn isinf(x: Tensor) -> Tensor {
+    if x.dtype().is_float() { x.is_infinite() } else { false.into() }
+}
+
+#[aten(pointwise = Any)]
+fn signbit(x: Tensor) -> Tensor {
+    if x.dtype().is_float() { x.sign_bit() } else { x.lt(0) }
+}
+
+#[aten(pointwise = Any)]
+fn nan_to_num(x: Tensor, nan: Option<Scalar>, posinf: Option<Scalar>, neginf: Option<Scalar>) -> Tensor {
+    if !x.dtype().is_float() {
+        return x.like(x);
+    }
+    let or = |given: Option<Scalar>, default: f64| given.map_or(default.into(), Tensor::from).to(x.dtype());
+    let greatest = greatest_finite(x.dtype());
+    let finite = x.gt(0).select(or(posinf, greatest), or(neginf, -greatest));
+    x.is_nan().select(or(nan, 0.0), x.is_infinite().select(finite, x)).like(x)
+}
+
+#[aten(pointwise = Any)]
+fn maximum(x: Tensor, other: Tensor) -> Tensor {
+    x.max(other)
+}
+
+#[aten(pointwise = Any)]
+fn minimum(x: Tensor, other: Tensor) -> Tensor {
+    x.min(other)
+}
+
+#[aten(pointwise = Any)]
+fn fmax(x: Tensor, other: Tensor) -> Tensor {
+    (x.ge(other) | other.is_nan()).select(x, other)
+}
+
+#[aten(pointwise = Any)]
+fn fmin(x: Tensor, other: Tensor) -> Tensor {
+    (x.le(other) | other.is_nan()).select(x, other)
+}
+
+#[aten(clamp.Tensor, pointwise = Any)]
+fn clamp_tensor(x: Tensor, min: Option<Tensor>, max: Option<Tensor>) -> Result<Tensor> {
+    Ok(match (min, max) {
+        (Some(min), Some(max)) => x.to(Promotion::Numbers.apply(x.dtype())?).clamp(min, max),
+        (Some(min), None) => min.max(x),
+        (None, Some(max)) => max.min(x),
+        (None, None) => bail!(Runtime, "at least one of min and max must not be None"),
+    })
+}
+
+/// Unlike most scalars, the bounds promote.
+#[aten(pointwise = Any)]
+fn clamp(x: Tensor, min: Option<Scalar>, max: Option<Scalar>) -> Result<Tensor> {
+    let operands: Vec<Tensor> = [min, max].into_iter().flatten().map(Tensor::from).chain([x]).collect();
+    let dtype = Promotion::Numbers.apply(result_type(&operands))?;
+    let [min, max] = [min, max].map(|bound| bound.map(|bound| bound.cast(dtype)).transpose());
+    clamp_tensor(x.to(dtype), min?, max?)
+}
+
+#[aten(pointwise = Any)]
+fn clamp_min(x: Tensor, min: Scalar) -> Result<Tensor> {
+    clamp(x, Some(min), None)
+}
+
+#[aten(clamp_min.Tensor, pointwise = Any)]
+fn clamp_min_tensor(x: Tensor, min: Tensor) -> Tensor {
+    min.max(x)
+}
+
+#[aten(pointwise = Any)]
+fn clamp_max(x: Tensor, max: Scalar) -> Result<Tensor> {
+    clamp(x, None, Some(max))
+}
+
+#[aten(clamp_max.Tensor, pointwise = Any)]
+fn clamp_max_tensor(x: Tensor, max: Tensor) -> Tensor {
+    max.min(x)
+}
+
+#[aten(where.self, pointwise = Any)]
+fn choose(#[unpromoted] condition: Tensor, x: Tensor, other: Tensor) -> Result<Tensor> {
+    ensure!(
+        matches!(condition.dtype(), DType::Bool | DType::U8),
+        Runtime,
+        "the condition must be a bool tensor"
+    );
+    Ok(condition.select(x, other))
+}
+
+#[aten(masked_fill.Scalar, masked_fill.Tensor, masked_fill_.Scalar, masked_fill_.Tensor)]
+fn masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Result<Tensor> {
+    ensure!(mask.dtype() == DType::Bool, Runtime, "the mask must be a bool tensor");
+    ensure!(value.rank() == 0, Runtime, "the value must be a number or a 0-d tensor");
+    broadcast(&x.shape(), &mask.shape())?;
+    Ok(mask.select(Scalar::of(value).cast(x.dtype())?, x))
+}

@@ -1,0 +1,106 @@
+//! Operators that copy elements: conversions, joining and padding.
+
+use super::prelude::*;
+use super::view::unsqueeze;
+use crate::promotion::result_type;
+use crate::shape::{replaced, without, wrap_dim};
+
+#[aten]
+fn clone(x: Tensor, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    Ok(x.with_strides(x.layout().copied(memory_format)?))
+}
+
+#[aten]
+fn lift_fresh_copy(x: Tensor) -> Tensor {
+    x.contiguous()
+}
+
+#[aten]
+fn _to_copy(
+    x: Tensor,
+    options: Options,
+    #[default(false)] _non_blocking: bool,
+    memory_format: Option<MemoryFormat>,
+) -> Result<Tensor> {
+    Ok(x.to(options.dtype.unwrap_or(x.dtype())).with_strides(x.layout().copied(memory_format)?))
+}
+
+#[aten("prims.convert_element_type.default")]
+fn convert_element_type(a: Tensor, dtype: DType) -> Tensor {
+    a.to(dtype).like(a)
+}
+
+#[aten(copy, copy_)]
+fn copy(x: Tensor, src: Tensor, #[default(false)] _non_blocking: bool) -> Result<Tensor> {
+    check_expands(&src.shape(), &x.shape())?;
+    Ok(src.to(x.dtype()).expand(&x.shape()).replacing(x))
+}
+
+#[aten]
+fn cat(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
+    ensure!(!tensors.is_empty(), Value, "expected a non-empty list of tensors");
+    ensure!(tensors.iter().all(|tensor| tensor.rank() > 0), Runtime, "a 0-d tensor cannot be concatenated");
+    let dtype = result_type(&tensors);
+    // A tensor of size [0] once stood for any empty one. It still fits anywhere, and only counts for the dtype.
+    let counted = tensors.iter().filter(|tensor| !same_sizes(&tensor.shape(), &[Size::ZERO]));
+    let pieces: Vec<Tensor> = counted.map(|tensor| tensor.to(dtype)).collect();
+    let Some(first) = pieces.first() else { return Ok(tensors[0].to(dtype)) };
+    let dim = first.dim(dim)?;
+    for piece in &pieces {
+        ensure!(piece.rank() == first.rank(), Runtime, "the tensors must have the same number of dims");
+        let matching = same_sizes(&without(&piece.shape(), &[dim]), &without(&first.shape(), &[dim]));
+        ensure!(matching, Runtime, "sizes must match except in dim {dim}");
+    }
+    let format = tensors[0].layout().suggested_format();
+    let shared = tensors.iter().all(|tensor| tensor.layout().suggested_format() == format);
+    let joined = Tensor::concat(&pieces, dim);
+    Ok(if shared { joined.with_strides(format.strides(&joined.shape())?) } else { joined })
+}
+
+#[aten]
+fn stack(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
+    let Some(first) = tensors.first() else { bail!(Runtime, "expected a non-empty list of tensors") };
+    let equal = tensors.iter().all(|tensor| same_sizes(&tensor.shape(), &first.shape()));
+    ensure!(equal, Runtime, "each tensor must have the same size");
+    let dim = wrap_dim(dim, first.rank() + 1)? as i64;
+    cat(tensors.into_iter().map(|tensor| unsqueeze(tensor, dim)).collect::<Result<_>>()?, dim)
+}
+
+#[aten]
+fn flip(x: Tensor, dims: Vec<i64>) -> Result<Tensor> {
+    let reversed = |flipped: Tensor, dim| flipped.slice(dim, x.size(dim) - 1, x.size(dim), -1);
+    Ok(x.dims(&dims)?.into_iter().fold(x, reversed).like(x))
+}
+
+#[aten]
+fn repeat(x: Tensor, repeats: Vec<Size>) -> Result<Tensor> {
+    ensure!(repeats.len() >= x.rank(), Runtime, "there must be a count for each dim");
+    check_extents(&repeats)?;
+    let shape = [vec![Size::ONE; repeats.len() - x.rank()], x.shape()].concat();
+    let dims = || repeats.iter().cloned().zip(shape.iter().cloned());
+    let spaced: Vec<Size> = dims().flat_map(|(_, extent)| [Size::ONE, extent]).collect();
+    let tiled: Vec<Size> = dims().flat_map(<[Size; 2]>::from).collect();
+    Ok(x.reshape(&spaced)
+        .expand(&tiled)
+        .reshape(&dims().map(|(count, extent)| count * extent).collect::<Vec<_>>()))
+}
+
+/// `pad` holds a pair for each dim from the last. A negative amount crops.
+#[aten]
+fn constant_pad_nd(x: Tensor, pad: Vec<Size>, #[default(0)] value: Scalar) -> Result<Tensor> {
+    let (pairs, odd) = pad.as_chunks::<2>();
+    ensure!(odd.is_empty() && pairs.len() <= x.rank(), Runtime, "pad must hold a pair for at most every dim");
+    let (mut padded, value) = (x, value.cast(x.dtype())?);
+    for (dim, amounts) in (0..x.rank()).rev().zip(pairs) {
+        let cropped = amounts.clone().map(|amount| if amount.less(0) { -&amount } else { Size::ZERO });
+        let length = x.size(dim) - &cropped[0] - &cropped[1];
+        ensure!(!length.less(0), Runtime, "dim {dim} is shorter than its negative padding");
+        let border =
+            |side: usize| value.expand(&replaced(&padded.shape(), dim, &amounts[side] + &cropped[side]));
+        padded = Tensor::concat(&[border(0), padded.slice(dim, &cropped[0], length, 1), border(1)], dim);
+    }
+    if pad.iter().any(|amount| amount.exceeds(0)) {
+        return Ok(padded.with_strides(x.layout().suggested_format().strides(&padded.shape())?));
+    }
+    Ok(padded.with_strides(Layout::new(padded.shape(), x.layout().strides).preserved()))
+}

@@ -1,0 +1,188 @@
+//! New tensors. Those that eager leaves uninitialised hold zeros.
+
+use super::prelude::*;
+use super::view::as_strided;
+use crate::promotion::natural_dtype;
+
+/// A tensor to be made, before it has elements.
+pub struct Blank {
+    pub shape: Vec<Size>,
+    pub dtype: DType,
+    strides: Vec<Size>,
+}
+
+impl Blank {
+    pub fn new(
+        shape: Vec<Size>,
+        options: Options,
+        default: DType,
+        format: Option<MemoryFormat>,
+    ) -> Result<Self> {
+        check_extents(&shape)?;
+        let strides = format.unwrap_or(MemoryFormat::Contiguous).strides(&shape)?;
+        Ok(Self { shape, dtype: options.dtype.unwrap_or(default), strides })
+    }
+
+    pub fn like(x: Tensor, options: Options, format: Option<MemoryFormat>) -> Result<Self> {
+        Ok(Self {
+            shape: x.shape(),
+            dtype: options.dtype.unwrap_or(x.dtype()),
+            strides: x.layout().copied(format)?,
+        })
+    }
+
+    pub fn holding(self, elements: impl Into<Tensor>) -> Tensor {
+        Tensor::full(elements, self.dtype, &self.shape).with_strides(self.strides)
+    }
+
+    fn filled(self, value: Scalar) -> Result<Tensor> {
+        // Eager writes a single 16-bit float without checking its range.
+        let unchecked = self.dtype.is_half() && self.shape.iter().all(|extent| extent.equals(1));
+        let value = if unchecked { *value } else { value.cast(self.dtype)? };
+        Ok(self.holding(value))
+    }
+}
+
+#[aten]
+fn full(size: Vec<Size>, fill_value: Scalar, options: Options) -> Result<Tensor> {
+    Blank::new(size, options, natural_dtype(*fill_value), None)?.filled(fill_value)
+}
+
+#[aten]
+fn full_like(
+    x: Tensor,
+    fill_value: Scalar,
+    options: Options,
+    memory_format: Option<MemoryFormat>,
+) -> Result<Tensor> {
+    Blank::like(x, options, memory_format)?.filled(fill_value)
+}
+
+#[aten]
+fn new_full(x: Tensor, size: Vec<Size>, fill_value: Scalar, options: Options) -> Result<Tensor> {
+    Blank::new(size, options, x.dtype(), None)?.filled(fill_value)
+}
+
+#[aten]
+fn scalar_tensor(s: Scalar, options: Options) -> Result<Tensor> {
+    Blank::new(Vec::new(), options, DEFAULT_DTYPE, None)?.filled(s)
+}
+
+#[aten(zeros, empty.memory_format)]
+fn zeros(size: Vec<Size>, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    Ok(Blank::new(size, options, DEFAULT_DTYPE, memory_format)?.holding(0))
+}
+
+#[aten(zeros_like, empty_like)]
+fn zeros_like(x: Tensor, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    Ok(Blank::like(x, options, memory_format)?.holding(0))
+}
+
+#[aten(new_zeros, new_empty)]
+fn new_zeros(x: Tensor, size: Vec<Size>, options: Options) -> Result<Tensor> {
+    Ok(Blank::new(size, options, x.dtype(), None)?.holding(0))
+}
+
+#[aten]
+fn ones(size: Vec<Size>, options: Options) -> Result<Tensor> {
+    Ok(Blank::new(size, options, DEFAULT_DTYPE, None)?.holding(1))
+}
+
+#[aten]
+fn ones_like(x: Tensor, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    Ok(Blank::like(x, options, memory_format)?.holding(1))
+}
+
+#[aten]
+fn new_ones(x: Tensor, size: Vec<Size>, options: Options) -> Result<Tensor> {
+    Ok(Blank::new(size, options, x.dtype(), None)?.holding(1))
+}
+
+#[aten]
+fn empty_strided(size: Vec<Size>, stride: Vec<Size>, options: Options) -> Result<Tensor> {
+    check_extents(&size)?;
+    let valid = size.len() == stride.len() && !stride.iter().any(|stride| stride.less(0));
+    ensure!(valid, Runtime, "there must be a stride for each dim, and no negative one");
+    let (layout, dtype) = (Layout::new(size, stride), options.dtype.unwrap_or(DEFAULT_DTYPE));
+    if layout.is_dense() {
+        return Ok(Tensor::full(0, dtype, &layout.shape).with_strides(layout.strides));
+    }
+    as_strided(Tensor::full(0, dtype, &[layout.span()]).contiguous(), layout.shape, layout.strides, None)
+}
+
+#[aten]
+fn new_empty_strided(x: Tensor, size: Vec<Size>, stride: Vec<Size>, options: Options) -> Result<Tensor> {
+    empty_strided(size, stride, Options { dtype: options.dtype.or(Some(x.dtype())) })
+}
+
+#[aten]
+fn empty_permuted(size: Vec<Size>, physical_layout: Vec<i64>, options: Options) -> Result<Tensor> {
+    let named = |dim| physical_layout.contains(&(dim as i64));
+    ensure!(
+        physical_layout.len() == size.len() && (0..size.len()).all(named),
+        Runtime,
+        "the layout must name each dim once"
+    );
+    let strides = crate::layout::dense(&size, physical_layout.iter().rev().map(|&dim| dim as usize));
+    empty_strided(size, strides, options)
+}
+
+#[aten(fill.Scalar, fill_.Scalar)]
+fn fill(x: Tensor, value: Scalar) -> Result<Tensor> {
+    full_like(x, value, Options { dtype: None }, None)
+}
+
+#[aten(fill.Tensor, fill_.Tensor)]
+fn fill_tensor(x: Tensor, value: Tensor) -> Result<Tensor> {
+    ensure!(value.rank() == 0, Runtime, "the value must be a 0-d tensor");
+    Ok(Tensor::full(value, x.dtype(), &x.shape()).like(x))
+}
+
+#[aten(zero, zero_)]
+fn zero(x: Tensor) -> Tensor {
+    Tensor::full(0, x.dtype(), &x.shape()).like(x)
+}
+
+#[aten(arange)]
+fn arange_to(end: Scalar, options: Options) -> Result<Tensor> {
+    arange(Scalar::of(0.into()), end, Scalar::of(1.into()), options)
+}
+
+#[aten(arange.start, arange.start_step)]
+fn arange(start: Scalar, end: Scalar, #[default(1)] step: Scalar, options: Options) -> Result<Tensor> {
+    let bounds = [start, end, step];
+    let whole = bounds.iter().all(|bound| !bound.dtype().is_float());
+    let dtype =
+        Promotion::Numbers.apply(options.dtype.unwrap_or(if whole { DType::I64 } else { DEFAULT_DTYPE }))?;
+    let iota = Tensor::iota(DType::I64, range_length(bounds)?);
+    // Eager steps in the dtype that it would sum in.
+    let stepped = match dtype {
+        DType::F16 | DType::BF16 => DType::F32,
+        DType::F32 | DType::F64 => DType::F64,
+        _ => DType::I64,
+    };
+    Ok((iota.to(stepped) * step.to(stepped) + start.to(stepped)).to(dtype))
+}
+
+fn range_length(bounds: [Scalar; 3]) -> Result<Size> {
+    let backward = || error!(Runtime, "the step must be nonzero and lead from start to end");
+    if let [Some(start), Some(end), Some(step)] = bounds.map(Scalar::as_size) {
+        let (distance, step) = if step.less(0) { (start - end, -&step) } else { (end - start, step) };
+        return if step.equals(0) || distance.less(0) {
+            Err(backward())
+        } else {
+            Ok(distance.ceil_div(step))
+        };
+    }
+    let known = |bound: Scalar| bound.known().or_else(|| Some(bound.as_size()?.specialize() as f64));
+    let [Some(start), Some(end), Some(step)] = bounds.map(known) else {
+        bail!(Unsupported, "the length is only known at run time")
+    };
+    let steps = (end - start) / step;
+    ensure!(start.is_finite() && end.is_finite(), Runtime, "the range must be finite");
+    if step == 0.0 || steps.is_nan() || steps < 0.0 {
+        return Err(backward());
+    }
+    ensure!(steps.ceil() as i64 != i64::MAX, Runtime, "the range is too long");
+    Ok((steps.ceil() as i64).into())
+}

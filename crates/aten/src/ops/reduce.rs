@@ -1,0 +1,149 @@
+//! Reductions.
+
+use super::norm::moments;
+use super::prelude::*;
+
+/// The dims to reduce. None and an empty list both mean all.
+fn reduced(x: Tensor, dim: Option<Vec<i64>>) -> Result<Vec<usize>> {
+    match dim {
+        Some(dims) if !dims.is_empty() => x.dims(&dims),
+        _ => Ok((0..x.rank()).collect()),
+    }
+}
+
+fn finish(result: Tensor, dims: &[usize], keepdim: bool) -> Tensor {
+    if keepdim { result } else { result.squeeze(dims) }
+}
+
+#[aten(sum, sum.dim_IntList)]
+fn sum(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    #[default(false)] keepdim: bool,
+    dtype: Option<DType>,
+) -> Result<Tensor> {
+    let dims = reduced(x, dim)?;
+    let dtype = dtype.unwrap_or(if x.dtype().is_float() { x.dtype() } else { DType::I64 });
+    Ok(finish(x.to(dtype).sum(&dims), &dims, keepdim))
+}
+
+#[aten(mean, mean.dim)]
+fn mean(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    #[default(false)] keepdim: bool,
+    dtype: Option<DType>,
+) -> Result<Tensor> {
+    let (dims, dtype) = (reduced(x, dim)?, dtype.unwrap_or(x.dtype()));
+    ensure!(dtype.is_float(), Runtime, "a mean must have a floating-point dtype, not {dtype}");
+    Ok(finish(x.to_unrounded(dtype).mean(&dims), &dims, keepdim))
+}
+
+/// The variance and the mean, unrounded. Like eager, it takes float32 to float64, where no square overflows.
+fn variance(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    correction: Option<Scalar>,
+    keepdim: bool,
+) -> Result<[Tensor; 2]> {
+    ensure!(x.dtype().is_float(), Runtime, "std and var only support floating-point dtypes");
+    let dims = reduced(x, dim)?;
+    let (mean, squares) = if x.dtype() == DType::F32 {
+        let wide = x.to(DType::F64);
+        (wide.mean(&dims), (wide - wide.mean(&dims)).square().sum(&dims))
+    } else {
+        moments(x, &dims)
+    };
+    let freedom = Tensor::from(&x.count(&dims)) - correction.map_or(1.into(), Tensor::from);
+    Ok([squares / freedom.max(0), mean].map(|result| finish(result, &dims, keepdim)))
+}
+
+#[aten(var_mean.correction)]
+fn var_mean(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    correction: Option<Scalar>,
+    #[default(false)] keepdim: bool,
+) -> Result<[Tensor; 2]> {
+    Ok(variance(x, dim, correction, keepdim)?.map(|result| result.to(x.dtype())))
+}
+
+#[aten(std_mean.correction)]
+fn std_mean(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    correction: Option<Scalar>,
+    #[default(false)] keepdim: bool,
+) -> Result<[Tensor; 2]> {
+    let [variance, mean] = variance(x, dim, correction, keepdim)?;
+    Ok([variance.sqrt().to(x.dtype()), mean.to(x.dtype())])
+}
+
+#[aten(var.correction)]
+fn var(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    correction: Option<Scalar>,
+    #[default(false)] keepdim: bool,
+) -> Result<Tensor> {
+    Ok(var_mean(x, dim, correction, keepdim)?[0])
+}
+
+#[aten(std.correction)]
+fn deviation(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    correction: Option<Scalar>,
+    #[default(false)] keepdim: bool,
+) -> Result<Tensor> {
+    Ok(std_mean(x, dim, correction, keepdim)?[0])
+}
+
+/// The dims of a reduction that has no answer for no elements.
+fn occupied(x: Tensor, dim: Vec<i64>) -> Result<Vec<usize>> {
+    ensure!(!dim.is_empty() || !x.is_empty(), Runtime, "an empty tensor needs a dim to reduce");
+    let dims = reduced(x, Some(dim))?;
+    ensure!(!dims.iter().any(|&dim| x.size(dim).equals(0)), Index, "a reduced dim must not have size 0");
+    Ok(dims)
+}
+
+#[aten(amax, max)]
+fn amax(x: Tensor, #[default([])] dim: Vec<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    let dims = occupied(x, dim)?;
+    Ok(finish(x.amax(&dims), &dims, keepdim))
+}
+
+#[aten(amin, min)]
+fn amin(x: Tensor, #[default([])] dim: Vec<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    let dims = occupied(x, dim)?;
+    Ok(finish(x.amin(&dims), &dims, keepdim))
+}
+
+/// Here an empty list means no dim. For old times' sake, uint8 stays uint8.
+fn truth(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    keepdim: bool,
+    fold: fn(Tensor, &[usize]) -> Tensor,
+) -> Result<Tensor> {
+    let dims = dim.map_or_else(|| reduced(x, None), |dims| x.dims(&dims))?;
+    let result = finish(fold(x.to(DType::Bool), &dims), &dims, keepdim);
+    Ok(if x.dtype() == DType::U8 { result.to(DType::U8) } else { result })
+}
+
+#[aten(any, any.dim, any.dims, _is_any_true)]
+fn any(x: Tensor, dim: Option<Vec<i64>>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    truth(x, dim, keepdim, Tensor::amax)
+}
+
+#[aten(all, all.dim, all.dims, _is_all_true)]
+fn all(x: Tensor, dim: Option<Vec<i64>>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    truth(x, dim, keepdim, Tensor::amin)
+}
+
+#[aten(promote = IntToFloat)]
+fn logsumexp(x: Tensor, dim: Vec<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    let dims = reduced(x, Some(dim))?;
+    let shift = x.amax(&dims).is_infinite().select(0, x.amax(&dims));
+    Ok(finish((x - shift).exp().sum(&dims).log() + shift, &dims, keepdim))
+}

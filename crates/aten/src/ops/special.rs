@@ -1,0 +1,81 @@
+//! The gamma family, and other functions of `torch.special`.
+
+use std::f64::consts::PI;
+
+use super::prelude::*;
+
+#[aten(pointwise = IntToFloat)]
+fn lgamma(x: Tensor) -> Tensor {
+    x.lgamma()
+}
+
+#[aten(pointwise = IntToFloat)]
+fn digamma(x: Tensor) -> Tensor {
+    x.digamma()
+}
+
+/// `(-1)^(n + 1) n! ζ(n + 1, x)`, which has a pole where digamma should be.
+#[aten(pointwise = IntToFloat)]
+fn polygamma(n: i64, x: Tensor) -> Result<Tensor> {
+    ensure!(n >= 0, Runtime, "polygamma(n, x) does not support negative n");
+    // Past 170, the factorial is infinite in every dtype.
+    let factorial: f64 = (1..=n.min(171)).map(|factor| factor as f64).product();
+    Ok(match n {
+        0 => x.digamma(),
+        1 => x.trigamma(),
+        _ => Tensor::from(n as f64 + 1.0).zeta(x) * if n % 2 == 1 { factorial } else { -factorial },
+    })
+}
+
+#[aten(pointwise = IntToFloat)]
+fn polygamma_(x: Tensor, n: i64) -> Result<Tensor> {
+    polygamma(n, x)
+}
+
+#[aten(pointwise = IntToFloat)]
+fn mvlgamma(x: Tensor, p: i64) -> Result<Tensor> {
+    ensure!(p >= 1, Runtime, "p has to be greater than or equal to 1");
+    let halves = Tensor::iota(DType::I32, p.into()).to(x.dtype()) * 0.5;
+    let terms = (x.unsqueeze(x.rank()) - halves).lgamma();
+    Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]) + p as f64 * (p - 1) as f64 / 4.0 * PI.ln()).contiguous())
+}
+
+#[aten(special_zeta, special_zeta.other_scalar, special_zeta.self_scalar, pointwise = IntToFloat)]
+fn special_zeta(x: Tensor, other: Tensor) -> Tensor {
+    x.zeta(other)
+}
+
+/// `x * logarithm`, but 0 for a zero `x` unless `other` is NaN.
+fn times_logarithm(x: Tensor, other: Tensor, logarithm: Tensor) -> Tensor {
+    (x.equal(0) & !other.is_nan()).select(0, x * logarithm)
+}
+
+#[aten(xlogy.Tensor, xlogy.Scalar_Other, xlogy.Scalar_Self, pointwise = IntToFloat)]
+fn xlogy(x: Tensor, other: Tensor) -> Tensor {
+    times_logarithm(x, other, other.log())
+}
+
+#[aten(special_xlog1py, special_xlog1py.other_scalar, special_xlog1py.self_scalar, pointwise = IntToFloat)]
+fn special_xlog1py(x: Tensor, other: Tensor) -> Tensor {
+    times_logarithm(x, other, other.log1p())
+}
+
+/// `eps` and `1 - eps` as eager rounds them, and whether they apply: a negative `eps` stands for none.
+fn logit_bounds(eps: Option<Scalar>, dtype: DType) -> (Tensor, Tensor, Tensor) {
+    let low = eps.map_or(Tensor::from(-1.0), Tensor::from).to(dtype);
+    (low, (1 - low).rounded(), low.ge(0))
+}
+
+#[aten(pointwise = IntToFloat)]
+fn logit(x: Tensor, eps: Option<Scalar>) -> Tensor {
+    let (low, high, bounded) = logit_bounds(eps, x.dtype());
+    let x = bounded.select(x.lt(low).select(low, high.min(x)), x);
+    (x / (1 - x)).log()
+}
+
+#[aten(pointwise = Floats)]
+fn logit_backward(grad_output: Tensor, x: Tensor, eps: Option<Scalar>) -> Tensor {
+    let (low, high, bounded) = logit_bounds(eps, x.dtype());
+    let outside = x.lt(bounded.select(low, 0)) | x.gt(bounded.select(high, 1));
+    outside.select(bounded.select(0, f64::NAN).to(x.dtype()), grad_output / (x * (1 - x)))
+}

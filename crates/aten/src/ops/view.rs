@@ -1,0 +1,301 @@
+//! Views, each with the operators that write a part back.
+
+use super::prelude::*;
+use crate::shape::{inserted, permuted, replaced, without, wrap_dim, wrap_dims};
+
+#[aten(alias, detach, lift_fresh, aliases)]
+fn alias(x: Tensor) -> Tensor {
+    let Layout { strides, offset, .. } = x.layout();
+    x.view(x, strides, offset)
+}
+
+/// Fills in a size of -1.
+fn inferred(mut shape: Vec<Size>, numel: Size) -> Result<Vec<Size>> {
+    let invalid = error!(Runtime, "shape {:?} is invalid for {} elements", hints(&shape), numel.hint());
+    if let Some(dim) = shape.iter().position(|extent| extent.equals(-1)) {
+        let others: Size = without(&shape, &[dim]).iter().product();
+        if !others.exceeds(0) {
+            return Err(invalid);
+        }
+        shape[dim] = numel.floor_div(others);
+    }
+    check_extents(&shape)?;
+    if numel.equals(shape.iter().product::<Size>()) { Ok(shape) } else { Err(invalid) }
+}
+
+/// A view if the strides allow one, else a copy.
+#[aten(aliases)]
+fn reshape(x: Tensor, shape: Vec<Size>) -> Result<Tensor> {
+    let (layout, shape) = (x.layout(), inferred(shape, x.numel())?);
+    Ok(match layout.viewed_as(&shape) {
+        Some(strides) => x.view(x.reshape(&shape), strides, layout.offset),
+        None => x.reshape(&shape),
+    })
+}
+
+#[aten(view, _unsafe_view, aliases)]
+fn view(x: Tensor, size: Vec<Size>) -> Result<Tensor> {
+    let viewed = reshape(x, size)?;
+    ensure!(
+        viewed.is_in_memory(),
+        Runtime,
+        "the size is not compatible with the strides {:?}",
+        hints(&x.layout().strides)
+    );
+    Ok(viewed)
+}
+
+#[aten(aliases)]
+pub fn expand(x: Tensor, mut size: Vec<Size>, #[default(false)] _implicit: bool) -> Result<Tensor> {
+    let layout = x.layout();
+    for (extent, own) in size.iter_mut().rev().zip(layout.shape.iter().rev()) {
+        if extent.equals(-1) {
+            *extent = own.clone();
+        }
+    }
+    check_extents(&size)?;
+    check_expands(&layout.shape, &size)?;
+    Ok(x.view(x.expand(&size), layout.expanded(&size), layout.offset))
+}
+
+fn reordered(x: Tensor, order: &[usize]) -> Tensor {
+    let Layout { strides, offset, .. } = x.layout();
+    x.view(x.permute(order), permuted(&strides, order), offset)
+}
+
+#[aten(aliases)]
+fn permute(x: Tensor, dims: Vec<i64>) -> Result<Tensor> {
+    ensure!(dims.len() == x.rank(), Runtime, "the order must name all {} dims", x.rank());
+    Ok(reordered(x, &wrap_dims(&dims, x.rank())?))
+}
+
+#[aten(transpose.int, aliases)]
+fn transpose(x: Tensor, dim0: i64, dim1: i64) -> Result<Tensor> {
+    let (a, b) = (x.dim(dim0)?, x.dim(dim1)?);
+    let swapped = |dim| if dim == a || dim == b { a + b - dim } else { dim };
+    Ok(reordered(x, &(0..x.rank()).map(swapped).collect::<Vec<_>>()))
+}
+
+#[aten(aliases)]
+fn t(x: Tensor) -> Result<Tensor> {
+    ensure!(x.rank() <= 2, Runtime, "t() expects a tensor with at most 2 dims");
+    transpose(x, 0, -1)
+}
+
+#[aten(squeeze, squeeze.dim, squeeze.dims, aliases)]
+fn squeeze(x: Tensor, dim: Option<Vec<i64>>) -> Result<Tensor> {
+    let mut dims = dim.map_or_else(|| Ok((0..x.rank()).collect()), |dims| x.dims(&dims))?;
+    dims.retain(|&dim| x.size(dim).equals(1));
+    Ok(squeezed(x, &dims))
+}
+
+fn squeezed(x: Tensor, dims: &[usize]) -> Tensor {
+    let Layout { strides, offset, .. } = x.layout();
+    x.view(x.squeeze(dims), without(&strides, dims), offset)
+}
+
+#[aten(aliases)]
+pub fn unsqueeze(x: Tensor, dim: i64) -> Result<Tensor> {
+    let (Layout { shape, strides, offset }, dim) = (x.layout(), wrap_dim(dim, x.rank() + 1)?);
+    let stride = if dim < shape.len() { &shape[dim] * &strides[dim] } else { Size::ONE };
+    Ok(x.view(x.unsqueeze(dim), inserted(&strides, dim, stride), offset))
+}
+
+/// Evenly spaced positions along one dim.
+struct Range {
+    dim: usize,
+    start: Size,
+    length: Size,
+    step: i64,
+}
+
+impl Range {
+    fn along(x: Tensor, dim: i64) -> Result<(usize, Size)> {
+        ensure!(x.rank() > 0, Index, "a 0-d tensor has no dim to index");
+        x.dim(dim).map(|dim| (dim, x.size(dim)))
+    }
+
+    /// Python's `start:end:step`.
+    fn slice(x: Tensor, dim: i64, start: Option<Size>, end: Option<Size>, step: i64) -> Result<Self> {
+        let (dim, extent) = Self::along(x, dim)?;
+        ensure!(step > 0, Runtime, "a slice's step must be positive");
+        let clamped = |bound: Size, least: &Size| match if bound.less(0) { bound + &extent } else { bound } {
+            bound if bound.less(least) => least.clone(),
+            bound if bound.less(&extent) => bound,
+            _ => extent.clone(),
+        };
+        let start = start
+            .filter(|start| *start != Size::ZERO)
+            .map_or(Size::ZERO, |start| clamped(start, &Size::ZERO));
+        let end = end.map_or(extent.clone(), |end| clamped(end, &start));
+        Ok(Self { dim, length: (end - &start - 1).floor_div(step) + 1, start, step })
+    }
+
+    fn index(x: Tensor, dim: i64, index: Size) -> Result<Self> {
+        let (dim, extent) = Self::along(x, dim)?;
+        let start = if index.less(0) { &index + &extent } else { index.clone() };
+        ensure!(
+            !start.less(0) && start.less(&extent),
+            Index,
+            "index {} is out of range for dim {dim}",
+            index.hint()
+        );
+        Ok(Self { dim, start, length: Size::ONE, step: 1 })
+    }
+
+    fn of(&self, x: Tensor) -> Tensor {
+        let Layout { strides, offset, .. } = x.layout();
+        let (part, stride) = (x.slice(self.dim, &self.start, &self.length, self.step), &strides[self.dim]);
+        x.view(part, replaced(&strides, self.dim, stride * self.step), offset + stride * &self.start)
+    }
+
+    /// `x`, with `src` broadcast into this range.
+    fn filled(self, x: Tensor, src: Tensor) -> Result<Tensor> {
+        let shape = replaced(&x.shape(), self.dim, self.length);
+        check_expands(&src.shape(), &shape)?;
+        Ok(x.spliced(self.dim, self.start, self.step, src.to(x.dtype()).expand(&shape)).replacing(x))
+    }
+}
+
+fn zeros_for(grad: Tensor, shape: &[Size]) -> Result<Tensor> {
+    check_extents(shape)?;
+    Ok(Tensor::full(0, grad.dtype(), shape))
+}
+
+#[aten(slice.Tensor, aliases)]
+fn slice(
+    x: Tensor,
+    #[default(0)] dim: i64,
+    start: Option<Size>,
+    end: Option<Size>,
+    #[default(1)] step: i64,
+) -> Result<Tensor> {
+    Ok(Range::slice(x, dim, start, end, step)?.of(x))
+}
+
+#[aten]
+fn slice_scatter(
+    x: Tensor,
+    src: Tensor,
+    #[default(0)] dim: i64,
+    start: Option<Size>,
+    end: Option<Size>,
+    #[default(1)] step: i64,
+) -> Result<Tensor> {
+    let range = Range::slice(x, dim, start, end, step)?;
+    let shape = replaced(&x.shape(), range.dim, &range.length);
+    ensure!(same_sizes(&src.shape(), &shape), Runtime, "src must have the slice's size {:?}", hints(&shape));
+    range.filled(x, src)
+}
+
+#[aten]
+fn slice_backward(
+    grad_output: Tensor,
+    input_sizes: Vec<Size>,
+    dim: i64,
+    start: Size,
+    end: Size,
+    step: i64,
+) -> Result<Tensor> {
+    let zeros = zeros_for(grad_output, &input_sizes)?;
+    Range::slice(zeros, dim, Some(start), Some(end), step)?.filled(zeros, grad_output)
+}
+
+#[aten(select.int, aliases)]
+fn select(x: Tensor, dim: i64, index: Size) -> Result<Tensor> {
+    let range = Range::index(x, dim, index)?;
+    Ok(squeezed(range.of(x), &[range.dim]))
+}
+
+#[aten]
+fn select_scatter(x: Tensor, src: Tensor, dim: i64, index: Size) -> Result<Tensor> {
+    let range = Range::index(x, dim, index)?;
+    let shape = without(&x.shape(), &[range.dim]);
+    ensure!(same_sizes(&src.shape(), &shape), Runtime, "src must have the slice's size {:?}", hints(&shape));
+    let src = src.unsqueeze(range.dim);
+    range.filled(x, src)
+}
+
+#[aten]
+fn select_backward(grad_output: Tensor, input_sizes: Vec<Size>, dim: i64, index: Size) -> Result<Tensor> {
+    select_scatter(zeros_for(grad_output, &input_sizes)?, grad_output, dim, index)
+}
+
+#[aten(unbind.int, aliases)]
+fn unbind(x: Tensor, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
+    (0..Range::along(x, dim)?.1.specialize()).map(|index| select(x, dim, index.into())).collect()
+}
+
+#[aten(split_with_sizes, unsafe_split_with_sizes, aliases)]
+fn split_with_sizes(x: Tensor, split_sizes: Vec<Size>, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
+    ensure!(x.rank() > 0, Runtime, "a 0-d tensor cannot be split");
+    let (dim, extent) = Range::along(x, dim)?;
+    check_extents(&split_sizes)?;
+    ensure!(
+        extent.equals(split_sizes.iter().sum::<Size>()),
+        Runtime,
+        "the sizes must sum to {}",
+        extent.hint()
+    );
+    let mut end = Size::ZERO;
+    let pieces = split_sizes.into_iter().map(|length| {
+        end = &end + &length;
+        Range { dim, start: &end - &length, length, step: 1 }.of(x)
+    });
+    Ok(pieces.collect())
+}
+
+#[aten(split.Tensor, unsafe_split.Tensor, aliases)]
+fn split(x: Tensor, split_size: Size, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
+    ensure!(x.rank() > 0, Runtime, "a 0-d tensor cannot be split");
+    let extent = Range::along(x, dim)?.1;
+    ensure!(
+        split_size.exceeds(0) || (split_size.equals(0) && extent.equals(0)),
+        Runtime,
+        "split_size must be positive"
+    );
+    let whole = (&extent - 1).floor_div(&split_size).specialize().max(0);
+    let mut sizes = vec![split_size.clone(); whole as usize];
+    sizes.push(extent - split_size * whole);
+    split_with_sizes(x, sizes, dim)
+}
+
+fn strided_layout(
+    x: Tensor,
+    shape: Vec<Size>,
+    strides: Vec<Size>,
+    storage_offset: Option<Size>,
+) -> Result<Layout> {
+    check_extents(&shape)?;
+    ensure!(shape.len() == strides.len(), Runtime, "there must be a stride for each dim");
+    let negative = strides.iter().chain(&storage_offset).any(|step| step.less(0));
+    ensure!(!negative, Runtime, "strides and the storage offset must not be negative");
+    let offset = storage_offset.map_or(x.layout().offset, |offset| offset - x.base().storage_offset());
+    Ok(Layout { shape, strides, offset })
+}
+
+#[aten(aliases)]
+pub fn as_strided(
+    x: Tensor,
+    size: Vec<Size>,
+    stride: Vec<Size>,
+    storage_offset: Option<Size>,
+) -> Result<Tensor> {
+    let layout = strided_layout(x, size, stride, storage_offset)?;
+    Ok(x.view(x.base().read(&layout)?, layout.strides, layout.offset))
+}
+
+#[aten]
+fn as_strided_scatter(
+    x: Tensor,
+    src: Tensor,
+    size: Vec<Size>,
+    stride: Vec<Size>,
+    storage_offset: Option<Size>,
+) -> Result<Tensor> {
+    ensure!(same_sizes(&src.shape(), &size), Runtime, "src must have the size {:?}", hints(&size));
+    let (base, own) = (x.base(), x.layout());
+    let copy =
+        base.written(&strided_layout(x, size, stride, storage_offset)?, src.to(x.dtype()))?.replacing(base);
+    Ok(if own.same_as(&base.layout()) { copy } else { copy.view(copy.read(&own)?, own.strides, own.offset) })
+}
