@@ -192,7 +192,8 @@ impl Assembler<'_> {
     }
 
     fn plain(&mut self, code: Code, slots: &[Slot], allocations: &[Allocation]) -> Result<(), IcedError> {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = Instruction::default();
+        instruction.set_code(code);
         for (operand, &slot) in (0..).zip(slots) {
             let pointer = |position: usize| register(allocations[position], Width::Qword);
             let (kind, memory) = match slot {
