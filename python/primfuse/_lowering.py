@@ -149,5 +149,8 @@ def _assemble(
         else:
             args, kwargs = fx.map_arg((step.args, step.kwargs), values.__getitem__)
             values[step] = graph.call_function(_fx.target_of(step), args, kwargs)
+            if step.target is torch.ops.aten._unsafe_view.default:
+                # Autograd must not see the reshape as a view, or it would forbid writing to an output.
+                values[step] = graph.call_function(torch.ops.aten.detach.default, (values[step],))
     graph.output(fx.map_arg(region.outputs, values.__getitem__))
     return functools.partial(fx.GraphModule(attributes, graph).forward)

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
+__all__ = ["Segment", "UnsupportedOperator", "is_supported", "operators", "statistics"]
+
 # A buffer's name, its number among the inputs and its number of elements.
 _Access = tuple[str, int | None, int]
 

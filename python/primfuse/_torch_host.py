@@ -20,5 +20,5 @@ def resolve_negation(tensor: torch.Tensor) -> torch.Tensor:
     """A copy of a lazily negated tensor. It keeps the strides, so that views of it also fit the original."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     memory = reinterpret(tensor, (last + 1 if tensor.numel() else 0,), (1,), 0).resolve_neg()
-    resolved: torch.Tensor = reinterpret(memory, tensor.shape, tensor.stride(), 0)
+    resolved: torch.Tensor = reinterpret(memory, tuple(tensor.shape), tensor.stride(), 0)
     return resolved

@@ -1,0 +1,177 @@
+"""Inputs and outputs in every layout: strides, aliasing, mutation, constants and odd shapes."""
+
+import pytest
+import torch
+from against_eager import check, compiled, leaf
+
+
+def ramp(*shape):
+    return torch.arange(torch.Size(shape).numel(), dtype=torch.float32).reshape(shape) / 8
+
+
+LAYOUTS = {
+    "contiguous": lambda: ramp(6, 19),
+    "transposed": lambda: ramp(19, 6).t(),
+    "sliced": lambda: ramp(13, 60)[1::2, 2:59:3],
+    "broadcast rows": lambda: ramp(19).expand(6, 19),
+    "broadcast columns": lambda: ramp(6, 1).expand(6, 19),
+    "overlapping windows": lambda: ramp(30).as_strided((6, 19), (2, 1)),
+    "lazily negated": lambda: torch.complex(ramp(6, 19), ramp(6, 19) + 1).conj().imag,
+    "unaligned": lambda: torch.frombuffer(bytearray(457), dtype=torch.float32, offset=1).add_(2).view(6, 19),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_is_read(layout, dynamic):
+    def f(x, y):
+        return x * y + 1, x.softmax(1), x.sum(0)
+
+    check(f, lambda: (LAYOUTS[layout](), ramp(19)), dynamic=dynamic)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+    + [torch.float16, torch.bfloat16, torch.float32, torch.float64],
+    ids=str,
+)
+def test_every_dtype_goes_in_and_out(dtype):
+    x, y = (torch.randint(0, 9, (3, 37)).to(dtype) for _ in range(2))
+    check(lambda x, y: torch.where(x > y, x * y, x + y), (x, y))
+
+
+def test_channels_last_is_kept():
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    check(lambda x, bias: (x + bias).clamp(min=0), (x, torch.randn(3, 1, 1)))
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (1,), (1, 1)], ids=str)
+def test_scalar_and_empty_tensors(shape):
+    check(lambda x: (x * 2, x.sum(), x.softmax(-1)), (leaf(*shape),))
+
+
+def test_constants_are_fresh_in_each_call():
+    def f(x):
+        constant = torch.tensor([1.0, 2.0, 4.0])
+        return x * constant + torch.tensor(3), constant
+
+    check(f, (ramp(2, 3),))
+    fast = compiled(f)
+    fast(ramp(2, 3))[1].zero_()
+    torch.testing.assert_close(fast(ramp(2, 3)), f(ramp(2, 3)))
+
+
+def test_a_graph_without_inputs():
+    check(lambda: torch.full((2, 3), 1.5) + torch.arange(3), ())
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "transposed", "sliced", "lazily negated"])
+def test_an_input_is_mutated(layout):
+    def f(x, y):
+        x.mul_(y).add_(1)
+        return x.sum(1)
+
+    check(f, lambda: (LAYOUTS[layout](), ramp(19)))
+
+
+def test_mutation_through_a_view_leaves_the_rest_of_the_storage():
+    def f(x):
+        x[1:, ::2] += 100
+
+    ours, eager = ramp(5, 8), ramp(5, 8)
+    compiled(f)(ours[1:4, 1:6])
+    f(eager[1:4, 1:6])
+    torch.testing.assert_close(ours, eager)
+
+
+def test_mutation_is_seen_by_autograd():
+    x, w = torch.ones(3), leaf(3)
+    saved = x * w
+    compiled(lambda x: x.add_(1))(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved.sum().backward()
+
+
+def test_mutation_leaves_a_lazy_clone():
+    x = ramp(40)
+    clone = x._lazy_clone()
+    compiled(lambda x: x.add_(1))(x)
+    torch.testing.assert_close((x, clone), (ramp(40) + 1, ramp(40)))
+
+
+def test_inputs_are_swapped():
+    def f(a, b):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old)
+
+    check(f, (ramp(3, 11), -ramp(3, 11)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_mutated_input_overlaps_another(dynamic):
+    def f(a, b):
+        a.add_(1)
+        return b * 2
+
+    def overlapping():
+        x = ramp(50)
+        return x[1:41], x[3:43]
+
+    check(f, overlapping, dynamic=dynamic)
+
+
+def test_overlap_that_tracing_cannot_see():
+    """Tensors over one NumPy array have separate storages, so only their addresses tell."""
+
+    def f(a, b):
+        a.copy_(b * 2)
+
+    fast = compiled(f)
+    fast(ramp(200), ramp(200))
+    memory = ramp(230).numpy()
+    fast(torch.from_numpy(memory[30:]), torch.from_numpy(memory[:200]))
+    torch.testing.assert_close(torch.from_numpy(memory[30:]), ramp(200) * 2)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_outputs_alias_as_in_eager(requires_grad):
+    def f(x):
+        y = x * 2
+        return x, x[1:].t(), y, y, y.view(-1)[3:], y.t(), x * 1, x.clone()
+
+    check(f, (ramp(4, 5).requires_grad_(requires_grad),))
+
+
+def test_a_view_of_a_negated_input_stays_negated():
+    check(lambda x: (x[1:], x + 1), lambda: (LAYOUTS["lazily negated"](),))
+
+
+def test_storage_offsets_count_from_the_storage():
+    def f(x):
+        x[1:].mul_(2)
+        return x.as_strided((2,), (2,), 3) + 1
+
+    fast = torch.compile(f, backend="primfuse", fullgraph=True)
+    for start in (0, 2):
+        ours, eager = ramp(12), ramp(12)
+        torch.testing.assert_close(fast(ours[start : start + 8]), f(eager[start : start + 8]))
+        torch.testing.assert_close(ours, eager)
+
+
+def test_outputs_can_be_resized():
+    output = compiled(lambda x: x + 1)(ramp(4))
+    torch.testing.assert_close(output.resize_(100)[:4], ramp(4) + 1)
+
+
+def test_a_view_of_the_same_shape_is_another_tensor():
+    def f(x):
+        y = x + 1
+        return y, y.view(y.shape), x.view(x.shape)
+
+    x = ramp(2, 3)
+    y, y_view, x_view = compiled(f)(x)
+    y_view.unsqueeze_(0)
+    x_view.unsqueeze_(0)
+    assert x.shape == y.shape == (2, 3)
