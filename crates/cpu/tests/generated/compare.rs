@@ -4,8 +4,8 @@ use primfuse_ir::{DType, Literal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tolerance {
-    /// The same bits, as in memory that nothing may write.
-    Untouched,
+    /// The same bits, even in a NaN.
+    Identical,
     /// The same bits, or both NaN.
     Exact,
     /// Within this many epsilons of the expected magnitude, or of `floor` if that is larger.
@@ -25,7 +25,7 @@ impl Tolerance {
         let dtype = expected.dtype();
         let (expected, found) = (expected.to_f64(), Literal::from_bits(dtype, found).to_f64());
         match self {
-            Self::Untouched => false,
+            Self::Identical => false,
             _ if expected.is_nan() => found.is_nan(),
             Self::Exact => false,
             Self::Close { epsilons, floor } => {
@@ -53,7 +53,7 @@ fn wrong_elements_are_refused() {
     assert!(!accepts(close, 1.0, f32::NAN) && !accepts(close, f64::INFINITY, f32::MAX));
     assert!(!accepts(close, 0.0, -0.0) && !accepts(Tolerance::Exact, 0.0, -0.0));
     assert!(
-        accepts(Tolerance::Exact, f64::NAN, -f32::NAN) && !accepts(Tolerance::Untouched, f64::NAN, -f32::NAN)
+        accepts(Tolerance::Exact, f64::NAN, -f32::NAN) && !accepts(Tolerance::Identical, f64::NAN, -f32::NAN)
     );
     assert!(!Tolerance::Exact.accepts(Literal::from_bits(DType::Bool, 1), 0xff));
 }

@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         let after =
             evaluate::graph(graph, symbols, &inputs.iter().map(read).collect::<Vec<_>>()).map(|results| {
                 let untouched =
-                    |elements: &[Literal]| elements.iter().map(|&x| (x, Tolerance::Untouched)).collect();
+                    |elements: &[Literal]| elements.iter().map(|&x| (x, Tolerance::Identical)).collect();
                 let mut after: Contents = before.iter().map(|(_, elements, _)| untouched(elements)).collect();
                 for ((result, output), &tolerance) in results.iter().zip(&outputs).zip(&case.tolerances) {
                     let position = |at: &[usize]| Literal::from_i64(DType::I64, output.position(at) as i64);

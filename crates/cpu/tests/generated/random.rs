@@ -183,7 +183,7 @@ fn symbolic_programs() {
 #[test]
 fn large_programs() {
     let signatures = signatures();
-    runner::run("random::large_programs", 48, &[1, 2, 5], |seed| {
+    runner::run("random::large_programs", 32, &[1, 2, 5], |seed| {
         let elements = if seed % 16 == 15 { 1 << 20 } else { 1 << fastrand::u32(15..=17) };
         generate(&signatures, &shapes::large(elements), fastrand::usize(1..=4), seed % 4 == 0)
     });

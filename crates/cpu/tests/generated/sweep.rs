@@ -1,7 +1,8 @@
 //! Every elementwise primitive in every dtype that it takes, on special values.
 
 use primfuse_ir::{
-    Binary, Comparison, DType, Destination, Elementwise, Literal, Size, TensorType, Unary, Value, trace,
+    Binary, Comparison, DType, Destination, Elementwise, Literal, Size, TensorType, Unary, Value,
+    contiguous_strides, trace,
 };
 
 use crate::case::{Case, Draft};
@@ -74,9 +75,9 @@ pub fn tolerance(function: &Elementwise) -> Tolerance {
     match function {
         Elementwise::Unary(Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Erf)
         | Elementwise::Binary(Binary::Pow) => Tolerance::relative(4.0),
-        // At a root on the negative axis, terms of this size cancel.
-        Elementwise::Unary(Lgamma | Digamma) => Tolerance::Close { epsilons: 8.0, floor: 4.0 },
-        Elementwise::Unary(Trigamma) | Elementwise::Binary(Binary::Zeta) => Tolerance::relative(16.0),
+        Elementwise::Unary(Lgamma | Digamma | Trigamma) | Elementwise::Binary(Binary::Zeta) => {
+            Tolerance::relative(16.0)
+        }
         _ => Tolerance::Exact,
     }
 }
@@ -112,9 +113,21 @@ fn apply(draft: &mut Draft, function: &Elementwise, operands: &[Value]) {
             | Elementwise::Bitcast(_)
             | Elementwise::Lookup(_)
     );
-    let tolerance = if keeps_payloads { Tolerance::Untouched } else { tolerance(function) };
+    let tolerance = if keeps_payloads { Tolerance::Identical } else { tolerance(function) };
+    let mut output =
+        |value, tolerance| draft.output(value, Destination::Fresh { strides: vec![Size::ONE] }, tolerance);
     for result in trace::elementwise(function.clone(), operands) {
-        draft.output(result, Destination::Fresh { strides: vec![Size::ONE] }, tolerance);
+        if matches!(
+            function,
+            Elementwise::Unary(Unary::Lgamma | Unary::Digamma) | Elementwise::Binary(Binary::Zeta)
+        ) {
+            // At their roots on the negative axis, terms of about this size cancel, in the reference too.
+            let negative = operands[operands.len() - 1].lt(0.0);
+            output((!negative).select(0.0, result), Tolerance::Close { epsilons: 8.0, floor: 4.0 });
+            output(negative.select(0.0, result), tolerance);
+        } else {
+            output(result, tolerance);
+        }
     }
 }
 
@@ -174,6 +187,25 @@ fn every_half() {
             let (wide, narrow) = (vector(draft, near_ties.collect()), vector(draft, all.clone()));
             apply(draft, &Elementwise::Convert(half), &[wide]);
             apply(draft, &Elementwise::Convert(DType::F32), &[narrow]);
+        })
+    });
+}
+
+/// A sum starts from +0, as eager's does, even if it has only one term.
+#[test]
+fn sums_of_negative_zeros() {
+    let cases: [(i64, i64, &[usize]); 6] =
+        [(1, 9, &[0]), (9, 1, &[1]), (3, 9, &[]), (1, 1, &[0, 1]), (3, 9, &[0]), (3, 32, &[1])];
+    runner::run("sweep::sums_of_negative_zeros", cases.len() as u64, &[1], |seed| {
+        let (rows, columns, dims) = cases[seed as usize % cases.len()];
+        Case::trace(|draft| {
+            let zeros = vector(draft, vec![Literal::from_f64(DType::F32, -0.0); (rows * columns) as usize]);
+            let sums = zeros.reshape(&[rows.into(), columns.into()]).sum(dims);
+            draft.output(
+                sums,
+                Destination::Fresh { strides: contiguous_strides(&sums.shape()) },
+                Tolerance::Exact,
+            );
         })
     });
 }
