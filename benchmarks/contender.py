@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import primfuse
 import torch
@@ -25,7 +26,7 @@ class Start:
 def _compiled(function: Function, contender: str) -> Function:
     if contender == "eager":
         return function
-    options: dict[str, str | int | bool] | None = {"fallback": False} if contender == "primfuse" else None
+    options: dict[str, Any] | None = {"fallback": False} if contender == "primfuse" else None
     return torch.compile(function, backend=contender, fullgraph=True, options=options)
 
 

@@ -114,7 +114,6 @@ def train(name: str, model: nn.Module, batch: Batch) -> Tensor:
 
 def main() -> None:
     torch.manual_seed(0)
-    transformers.logging.disable_progress_bar()
     eager, batch = load(QUESTIONS + ANSWERS)
     # Dropout stays off in training too: primfuse's random numbers are not eager's.
     eager.eval()
