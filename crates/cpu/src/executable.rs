@@ -102,15 +102,16 @@ impl Executable {
 
     /// The plan's guards have to hold for the symbols.
     pub fn instantiate(&self, symbols: &[i64]) -> Result<Instance> {
+        if symbols.len() != self.plan.guards.hints().len() {
+            return Err(Error::new(ErrorKind::Internal, "a plan needs one value for each of its symbols"));
+        }
+        let symbols = &self.plan.fixed_values(symbols);
         let size = |buffer: &Buffer| match buffer.place {
             Place::Input(_) | Place::Result(_) => 0,
             Place::Temporary | Place::Scratch => {
                 (buffer.elements.evaluate(symbols) as usize).saturating_mul(buffer.dtype.bytes())
             }
         };
-        if symbols.len() != self.plan.guards.hints().len() {
-            return Err(Error::new(ErrorKind::Internal, "a plan needs one value for each of its symbols"));
-        }
         let bytes: Vec<usize> = self.plan.buffers.iter().map(size).collect();
         let launch = |(kernel, step): (&Kernel, &Step)| {
             let mut scratch_bytes = step.reserved;

@@ -62,8 +62,8 @@ pub enum Binary {
     MulHigh,
     /// C's `pow`, for floats.
     Pow,
-    /// Hurwitz's `ζ(s, q) = Σ (k + q)^-s`. It is +inf for `s == 1` and for whole `q <= 0`. Otherwise it is
-    /// NaN for `s < 1`, and for negative `q` unless `s` is whole.
+    /// Hurwitz's `ζ(s, q) = Σ (k + q)^-s`. It is +inf for `s == 1`, and NaN for `s < 1`. Otherwise it is
+    /// +inf for whole `q <= 0`, and NaN for other negative `q` unless `s` is whole.
     Zeta,
 }
 

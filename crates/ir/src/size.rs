@@ -29,7 +29,7 @@ pub struct Term {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Atom {
     Symbol(Symbol),
-    /// Rounds down. Zero if the divisor is.
+    /// Rounds down. Simplification takes the divisor to be nonzero, and evaluation gives 0 where it is not.
     FloorDiv(Size, Size),
     Min(Size, Size),
     Max(Size, Size),

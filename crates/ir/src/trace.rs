@@ -13,10 +13,13 @@ use crate::{
     DType, Error, Graph, Guards, Literal, Node, NodeId, Origin, Prim, Region, Size, TensorType, Value, typing,
 };
 
+/// A node's signature, operands and result types.
+type NodeKey = (Vec<Prim>, Vec<Value>, Vec<TensorType>);
+
 #[derive(Default)]
 struct Scope {
     region: Region,
-    known: FxHashMap<(Prim, Vec<Value>, Vec<TensorType>), NodeId>,
+    known: FxHashMap<NodeKey, NodeId>,
 }
 
 #[derive(Default)]
@@ -85,6 +88,18 @@ pub fn param(ty: TensorType) -> Value {
 }
 
 impl Tracer {
+    /// What identifies a node beside its operands, if it has no regions or folds with a single primitive.
+    fn signature(&self, prim: &Prim, regions: &[Region]) -> Option<Vec<Prim>> {
+        match regions {
+            [] => Some(vec![prim.clone()]),
+            [Region { params, nodes, results }] if nodes.len() == 1 => {
+                let only = &self.graph[nodes[0]];
+                (only.operands == *params && only.results == *results)
+                    .then(|| vec![prim.clone(), only.prim.clone()])
+            }
+            _ => None,
+        }
+    }
     fn new_value(&mut self, ty: TensorType, producer: Option<NodeId>) -> Value {
         self.graph.values.push((ty, producer));
         Value(self.graph.values.len() as u32 - 1)
@@ -98,7 +113,7 @@ pub(crate) fn node(
     types: Vec<TensorType>,
 ) -> Vec<Value> {
     with_tracer(|tracer| {
-        let key = regions.is_empty().then(|| (prim.clone(), operands.to_vec(), types.clone()));
+        let key = tracer.signature(&prim, &regions).map(|prims| (prims, operands.to_vec(), types.clone()));
         if let Some(&known) = key.as_ref().and_then(|key| tracer.innermost.known.get(key)) {
             return tracer.graph[known].results.clone();
         }

@@ -20,7 +20,7 @@ pub fn zeta(s: Value, q: Value) -> Value {
         [s.is_whole().select(both_sides - sign * euler_maclaurin(s, 1.0 - q, format), f64::NAN.like(s))]
     });
     let pole = s.equal(1.0) | (q.le(0.0) & q.is_whole());
-    pole.select(f64::INFINITY, s.lt(1.0).select(f64::NAN, sum)).convert(format.float)
+    s.lt(1.0).select(f64::NAN, pole.select(f64::INFINITY, sum)).convert(format.float)
 }
 
 /// For `s > 1` and `q > 0`, in float64, good enough to be rounded to `format`.

@@ -3,7 +3,8 @@
 //! A reshape is undone by splitting an axis in two rather than by dividing, so that indices stay linear.
 //! Splitting and identifying axes rewrites no expression: `resolve` applies both when asked.
 
-use primfuse_ir::{Guards, Size, Symbol};
+use primfuse_ir::{Atom, Guards, Size, Symbol};
+use rustc_hash::FxHashMap;
 
 pub(crate) type Axis = Symbol;
 
@@ -13,6 +14,8 @@ enum Kind {
     Leaf,
     /// Takes some value below its extent, which cannot be split.
     Opaque,
+    /// Stands for its extent, a size that is the same throughout a call.
+    Defined,
     Split {
         major: Axis,
         minor: Axis,
@@ -25,11 +28,12 @@ pub(crate) struct Axes {
     /// For the program's symbols, and then for the axes.
     hints: Vec<i64>,
     axes: Vec<(Size, Kind)>,
+    defined: FxHashMap<Size, Symbol>,
 }
 
 impl Axes {
     pub fn new(guards: Guards) -> Self {
-        Self { hints: guards.hints().to_vec(), guards, axes: Vec::new() }
+        Self { hints: guards.hints().to_vec(), guards, axes: Vec::new(), defined: FxHashMap::default() }
     }
 
     fn push(&mut self, extent: Size, kind: Kind, hint: i64) -> Axis {
@@ -45,6 +49,34 @@ impl Axes {
     /// A symbol for a computed value below `limit`.
     pub fn add_opaque(&mut self, limit: Size, hint: i64) -> Symbol {
         self.push(limit, Kind::Opaque, hint)
+    }
+
+    /// Names a fixed size, so that expressions built on it stay small. Guards cannot be asked about the name.
+    pub fn define(&mut self, size: Size) -> Size {
+        if size.terms().iter().flat_map(|term| &term.factors).all(|atom| matches!(atom, Atom::Symbol(_))) {
+            return size;
+        }
+        let known = self.defined.get(&size).copied();
+        let symbol = known.unwrap_or_else(|| self.push(size.clone(), Kind::Defined, self.hint(&size)));
+        self.defined.insert(size, symbol);
+        symbol.into()
+    }
+
+    /// The named sizes, each after those that it uses.
+    pub fn definitions(&self) -> Vec<(Symbol, Size)> {
+        let mut definitions: Vec<_> =
+            self.defined.iter().map(|(size, &symbol)| (symbol, size.clone())).collect();
+        definitions.sort();
+        definitions
+    }
+
+    fn varies(&self, symbol: Symbol) -> bool {
+        self.kind(symbol).is_some_and(|kind| kind != Kind::Defined)
+    }
+
+    /// Whether the size uses the program's symbols alone, so that guards can be asked about it.
+    pub fn is_guardable(&self, size: &Size) -> bool {
+        !size.any_symbol(&mut |symbol| self.slot(symbol).is_some())
     }
 
     fn slot(&self, symbol: Symbol) -> Option<usize> {
@@ -74,7 +106,7 @@ impl Axes {
 
     /// The size with each computed value at its limit. That bounds a product of tile extents.
     pub fn upper_bound(&self, size: &Size) -> Size {
-        size.substitute(&|symbol| self.slot(symbol).map(|slot| &self.axes[slot].0 - 1))
+        size.substitute(&|symbol| self.varies(symbol).then(|| self.extent(symbol) - 1))
     }
 
     /// Whether the symbol is an axis with one value, which needs no loop.
@@ -84,7 +116,7 @@ impl Axes {
 
     /// Whether the size is the same throughout a call.
     pub fn is_fixed(&self, size: &Size) -> bool {
-        !size.any_symbol(&mut |symbol| self.slot(symbol).is_some())
+        !size.any_symbol(&mut |symbol| self.varies(symbol))
     }
 
     /// The axes that `axes` now stand for, most significant first.

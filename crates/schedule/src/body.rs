@@ -29,6 +29,8 @@ pub enum Expr<A> {
     Apply(Elementwise, Vec<Operand>),
     /// Gives the symbol an int64 operand's value, so that later sizes may use it. It has no result.
     Bind(Symbol, Operand),
+    /// Asks for memory that will be needed soon, and need not be valid. It has no result.
+    Prefetch(A),
 }
 
 #[derive(Clone, Debug)]
@@ -98,6 +100,7 @@ impl<A> Body<A> {
             Expr::Load(from) => Expr::Load(address(from)),
             Expr::Apply(op, operands) => Expr::Apply(op.clone(), operands.clone()),
             Expr::Bind(symbol, value) => Expr::Bind(*symbol, *value),
+            Expr::Prefetch(at) => Expr::Prefetch(address(at)),
         });
         let exprs = exprs.collect();
         let sinks = self.sinks.iter().map(|sink| match sink {
@@ -159,7 +162,7 @@ impl<A: Clone + Eq + Hash> BodyBuilder<A> {
                 Expr::Apply(_, operands) => operands.iter_mut().for_each(|operand| follow(&moved, operand)),
                 Expr::Bind(_, value) => follow(&moved, value),
                 Expr::Load(address) => forwarded = self.stored_at(address),
-                Expr::Constant(_) | Expr::Index(..) => {}
+                Expr::Constant(_) | Expr::Index(..) | Expr::Prefetch(_) => {}
             }
             moved.push(forwarded.unwrap_or_else(|| self.push(expr)));
         }

@@ -25,7 +25,7 @@ pub fn of_elementwise(op: &Elementwise) -> i64 {
 
 pub(crate) fn of_body<A>(body: &Body<A>) -> i64 {
     let exprs = body.exprs.iter().map(|expr| match expr {
-        Expr::Constant(_) => 0,
+        Expr::Constant(_) | Expr::Prefetch(_) => 0,
         Expr::Apply(op, _) => of_elementwise(op),
         Expr::Index(..) | Expr::Load(_) | Expr::Bind(..) => ACCESS,
     });

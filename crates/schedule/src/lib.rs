@@ -18,6 +18,7 @@ mod lower;
 mod materialize;
 mod nest;
 mod plan;
+mod prefetch;
 mod print;
 mod stage;
 mod tile;
@@ -32,5 +33,10 @@ pub fn schedule(program: &Program) -> Result<Plan> {
     let (stages, mut tensors) = lower::lower(program, &mut axes)?;
     let groups = fuse::fuse(stages, &tensors, &mut axes, program.inputs_overlap);
     let kernels = tile::kernels(groups, &mut tensors, &mut axes);
-    Ok(Plan { guards: axes.guards, buffers: tensors.into_buffers(), kernels })
+    Ok(Plan {
+        definitions: axes.definitions(),
+        guards: axes.guards,
+        buffers: tensors.into_buffers(),
+        kernels,
+    })
 }

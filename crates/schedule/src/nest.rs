@@ -166,7 +166,7 @@ fn choose_vector_axis(nest: &mut Nest, axes: &mut Axes) {
         };
         let for_vector = arithmetic + nest.body.accesses().map(access).sum::<i64>();
         // A guard keeps code that was made for a short axis from being used for a long one.
-        let is_long = axes.is_fixed(&own.extent)
+        let is_long = axes.is_guardable(&own.extent)
             && own.extent.as_const().is_none()
             && !axes.guards.less(&own.extent, LONG);
         let extent = axes.hint(&own.extent).max(if is_long { LONG * LANES } else { 1 });

@@ -9,8 +9,10 @@ use crate::Body;
 /// Kernels that run one after the other.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// The program's guards, and what scheduling assumed. Symbols beyond theirs belong to kernels.
+    /// The program's guards, and what scheduling assumed.
     pub guards: Guards,
+    /// Further symbols that are the same throughout a call, in order.
+    pub definitions: Vec<(Symbol, Size)>,
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
 }
@@ -80,6 +82,24 @@ pub struct Nest {
     /// The counter to vectorise: that of the last kept or the last reduced loop.
     pub vector: Option<Symbol>,
     pub body: Body<Address>,
+}
+
+impl Plan {
+    /// Whether the symbol is the same throughout a call. All others belong to a kernel.
+    pub fn is_fixed(&self, symbol: Symbol) -> bool {
+        (symbol.0 as usize) < self.guards.hints().len()
+            || self.definitions.binary_search_by_key(&symbol, |(defined, _)| *defined).is_ok()
+    }
+
+    /// The values of all fixed symbols, by number, given those of the program.
+    pub fn fixed_values(&self, symbols: &[i64]) -> Vec<i64> {
+        let mut values = symbols.to_vec();
+        for (symbol, size) in &self.definitions {
+            values.resize(symbol.0 as usize, 0);
+            values.push(size.evaluate(&values));
+        }
+        values
+    }
 }
 
 impl Kernel {

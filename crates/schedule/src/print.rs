@@ -8,6 +8,7 @@ use crate::{Address, Combine, Expr, Nest, Operand, Place, Plan, Sink, Statement}
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.definitions.iter().try_for_each(|(symbol, size)| writeln!(f, "{symbol} = {size}"))?;
         for (number, kernel) in self.kernels.iter().enumerate() {
             let mut operators: Vec<&str> =
                 kernel.origins.iter().map(|origin| origin.operator.as_str()).collect();
@@ -78,6 +79,7 @@ impl Plan {
                 Expr::Index(size, dtype) => format!("%{number} = {size}: {dtype}"),
                 Expr::Load(from) => format!("%{number} = {}", self.element(from)),
                 Expr::Apply(op, operands) => format!("%{number} = {}({})", name(op), list(operands)),
+                Expr::Prefetch(at) => format!("prefetch {}", self.element(at)),
                 Expr::Bind(symbol, value) => format!("{symbol} = {value}"),
             };
             line(f, depth + 1, text)?;

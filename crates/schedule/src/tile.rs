@@ -13,7 +13,7 @@ use crate::body::BodyBuilder;
 use crate::fuse::Group;
 use crate::nest::{self, Draft};
 use crate::stage::{Element, Stage, Tensor, Tensors};
-use crate::{Body, BufferId, Combine, Expr, Kernel, Loop, Place, Reduction, Sink, Statement};
+use crate::{Body, BufferId, Combine, Expr, Kernel, Loop, Place, Reduction, Sink, Statement, prefetch};
 
 /// Elements in a tile of a kernel that passes over them more than once, so that they stay in the first cache.
 const CACHED_TILE: i64 = 4096;
@@ -27,8 +27,8 @@ const COLUMN_RUN: i64 = 256;
 const FOLDED_ROWS: i64 = 8;
 /// The most tasks that a reduction is split into.
 const MAX_CHUNKS: i64 = 32;
-/// The fewest terms that are worth a partial result of their own.
-const FEWEST_TERMS: i64 = 64;
+/// The fewest points of a kernel's stages that are worth one more partial result.
+const FEWEST_TERMS: i64 = 256;
 /// Partial results lie this many elements apart, so that threads do not share a cache line.
 const PARTIAL_GAP: i64 = 16;
 
@@ -88,13 +88,8 @@ impl<'a> Tiler<'a> {
         let sizes = tiler.tile_sizes(&outer);
         for (axis, size) in outer.into_iter().zip(sizes) {
             let extent = tiler.axes.extent(axis).clone();
-            tiler.cuts.push(Cut {
-                axis,
-                count: if size == extent { Size::ONE } else { extent.ceil_div(&size) },
-                size,
-                start: Size::ZERO,
-                extent,
-            });
+            let count = if size == extent { Size::ONE } else { tiler.axes.define(extent.ceil_div(&size)) };
+            tiler.cuts.push(Cut { axis, count, size, start: Size::ZERO, extent });
         }
         tiler
     }
@@ -108,11 +103,14 @@ impl<'a> Tiler<'a> {
                 least[position] = extent.max(least[position]);
             }
         };
-        require(self.split.last(), FOLDED_ROWS);
+
         for stage in &self.stages {
             let own_row = self.axes.volume(stage.axes.iter().filter(|axis| !outer.contains(axis)));
             if own_row != Size::ONE {
                 require(stage.axes.last(), COLUMN_RUN);
+            }
+            if stage.axes.last().is_some_and(|innermost| !stage.reduced.contains(innermost)) {
+                require(self.split.last().filter(|axis| stage.reduced.contains(axis)), FOLDED_ROWS);
             }
             if self.axes.hint(&own_row) > self.axes.hint(&row) {
                 row = own_row;
@@ -149,9 +147,8 @@ impl<'a> Tiler<'a> {
                 .filter(|&(other, _)| other != position)
                 .map(|(_, size)| size)
                 .product();
-            let room = budget.floor_div(others * &row).maximum(least[position]);
-            let rounded = room.minimum(GRAIN).maximum(room.floor_div(GRAIN) * GRAIN);
-            sizes[position] = extent.minimum(rounded);
+            let room = self.axes.define(budget.floor_div(others * &row).maximum(least[position]));
+            sizes[position] = self.axes.define(tile_extent(&extent, &room));
         }
         sizes
     }
@@ -169,13 +166,7 @@ impl<'a> Tiler<'a> {
             (0..self.cuts.len()).partition(|&cut| self.split.contains(&self.cuts[cut].axis));
         let count = |cuts: &[usize]| cuts.iter().map(|&cut| &self.cuts[cut].count).product::<Size>();
         let (parallel_tiles, folded_tiles) = (count(&parallel), count(&folded));
-        let worthwhile = self.axes.volume(&self.split).floor_div(FEWEST_TERMS);
-        let chunks = Size::from(MAX_CHUNKS)
-            .floor_div(&parallel_tiles)
-            .minimum(worthwhile)
-            .minimum(&folded_tiles)
-            .maximum(1);
-        let chunks = if folded.is_empty() { Size::ONE } else { chunks };
+        let chunks = self.chunks(&parallel_tiles, &folded_tiles);
         let tasks = &chunks * &parallel_tiles;
         let task = self.axes.add_opaque(tasks.clone(), 0);
 
@@ -196,7 +187,7 @@ impl<'a> Tiler<'a> {
             let first = self.name(boundary(chunk.clone()), &folded_tiles, &mut body);
             let tiles = Loop {
                 counter: self.axes.add_opaque(folded_tiles.clone(), 0),
-                extent: boundary(chunk + 1) - &first,
+                extent: boundary(&chunk + 1) - boundary(chunk),
             };
             let mut tile = Vec::new();
             self.locate(&folded, first + tiles.counter, &mut tile);
@@ -204,6 +195,24 @@ impl<'a> Tiler<'a> {
             body.push(Statement::Loop(tiles, tile));
         }
         (Kernel { task, tasks, body, work, origins }, mergers)
+    }
+
+    /// Into how many tasks the folded tiles of each parallel tile are divided.
+    fn chunks(&mut self, parallel_tiles: &Size, folded_tiles: &Size) -> Size {
+        if self.split.is_empty() {
+            return Size::ONE;
+        }
+        let (mut points, mut partials) = (Size::ZERO, Size::ZERO);
+        for stage in &self.stages {
+            points = points + self.axes.volume(&stage.axes);
+            if stage.reduced.contains(&self.split[0]) {
+                partials = partials
+                    + self.axes.volume(stage.axes.iter().filter(|axis| !stage.reduced.contains(axis)));
+            }
+        }
+        let worthwhile = points.floor_div(partials * FEWEST_TERMS);
+        let wanted = Size::from(MAX_CHUNKS).ceil_div(parallel_tiles);
+        self.axes.define(wanted.minimum(worthwhile).minimum(folded_tiles).maximum(1))
     }
 
     /// Gives a size a name, so that it is computed once and stays opaque to simplification.
@@ -358,7 +367,13 @@ impl<'a> Tiler<'a> {
 
     fn nests(&mut self, drafts: Vec<Draft>) -> Vec<Statement> {
         let outer: Vec<Axis> = self.cuts.iter().map(|cut| cut.axis).collect();
-        nest::arrange(drafts, &outer, self.tensors, self.axes).into_iter().map(Statement::Nest).collect()
+        let mut nests = nest::arrange(drafts, &outer, self.tensors, self.axes);
+        if let Some((start, step)) =
+            self.cuts.iter().rev().find_map(|cut| Some((cut.start.as_symbol()?, &cut.size)))
+        {
+            prefetch::add_prefetches(&mut nests, start, step, self.tensors);
+        }
+        nests.into_iter().map(Statement::Nest).collect()
     }
 }
 
@@ -367,6 +382,18 @@ impl Cut {
     fn counter(&self) -> Size {
         if self.size == Size::ONE { Size::ZERO } else { self.axis.into() }
     }
+}
+
+/// The extent of a tile that has room for so many of an axis's values.
+fn tile_extent(whole: &Size, room: &Size) -> Size {
+    if let (Some(whole), Some(room)) = (whole.as_const(), room.as_const()) {
+        // Equal tiles need no code for a remainder.
+        let is_even = |size: &i64| whole % size == 0 && (*size < GRAIN || size % GRAIN == 0);
+        if let Some(size) = (room / 2 + 1..=room).rev().find(is_even).filter(|_| room < whole) {
+            return size.into();
+        }
+    }
+    whole.minimum(room.minimum(GRAIN).maximum(room.floor_div(GRAIN) * GRAIN))
 }
 
 fn writes(stage: &Stage, buffer: BufferId) -> bool {

@@ -6,6 +6,7 @@ use primfuse_schedule::Address;
 use super::index::{Pointer, Progression};
 use super::pack::Pack;
 use super::{STAGING, Vectorizer};
+use crate::memory::CACHE_LINE;
 use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, VECTOR_BYTES};
 
 fn contiguous_format(dtype: DType) -> Format {
@@ -88,6 +89,22 @@ impl Vectorizer<'_> {
             })
         });
         if dtype == DType::Bool { self.convert(&raw.retyped(DType::U8), DType::Bool) } else { raw }
+    }
+
+    /// Asks once for each cache line that a load of the address would start in.
+    pub(super) fn prefetch(&mut self, address: &Address) {
+        let bytes = match self.progression(&address.offset) {
+            Progression::Uniform => 1,
+            Progression::Linear(stride) if stride == Size::ONE => {
+                self.step.vectors * LANES * self.plan.buffers[address.buffer.0].dtype.bytes()
+            }
+            _ => return,
+        };
+        let first = self.pointer(address);
+        for line in (0..bytes).step_by(CACHE_LINE) {
+            let pointer = self.displaced(first, line as i64);
+            self.b.effect(Op::Prefetch(pointer.access(Format::Whole)), &pointer.operands(&[]));
+        }
     }
 
     /// Loads each lane from an address of its own.

@@ -36,7 +36,7 @@ pub(super) enum Progression {
 
 impl Vectorizer<'_> {
     fn is_fixed(&self, atom: &Atom) -> bool {
-        !atom.any_symbol(&mut |symbol| symbol.0 as usize >= self.plan.guards.hints().len())
+        !atom.any_symbol(&mut |symbol| !self.plan.is_fixed(symbol))
     }
 
     fn argument(&mut self, argument: Argument) -> Reg {

@@ -170,7 +170,13 @@ impl Vectorizer<'_> {
             }
             [own, rest @ ..] => self.serial_loop(own, Vec::new(), |this, _| this.kept_loops(nest, rest)),
             [] => {
-                let mut totals = self.reduced_loops(nest, &nest.reduced).into_iter();
+                let mut totals = self.reduced_loops(nest, &nest.reduced);
+                if nest.reduced.is_empty() {
+                    // Even a single term is added to zero, which makes a negative zero positive.
+                    let identities = self.identities(nest, false);
+                    totals = self.combine_all(nest, &identities, &totals);
+                }
+                let mut totals = totals.into_iter();
                 for reduction in nest.body.reductions() {
                     self.write_totals(reduction, totals.by_ref().take(reduction.outputs.len()).collect());
                 }
@@ -260,6 +266,10 @@ impl Vectorizer<'_> {
                 Expr::Load(address) => vec![self.load(address)],
                 Expr::Apply(op, operands) => {
                     self.apply(op, &operands.iter().map(|operand| get(&values, operand)).collect::<Vec<_>>())
+                }
+                Expr::Prefetch(address) => {
+                    self.prefetch(address);
+                    Vec::new()
                 }
                 Expr::Bind(symbol, operand) => {
                     let value = get(&values, operand);

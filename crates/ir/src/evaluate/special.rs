@@ -69,9 +69,11 @@ pub(super) fn trigamma(x: f64) -> f64 {
 }
 
 pub(super) fn zeta(s: f64, q: f64) -> f64 {
-    if s == 1.0 || (q <= 0.0 && q == q.floor()) {
+    if s < 1.0 {
+        f64::NAN
+    } else if s == 1.0 || (q <= 0.0 && q == q.floor()) {
         f64::INFINITY
-    } else if s.is_nan() || q.is_nan() || s < 1.0 || (q < 0.0 && s != s.floor()) {
+    } else if s.is_nan() || q.is_nan() || (q < 0.0 && s != s.floor()) {
         f64::NAN
     } else if q > 0.0 {
         positive_zeta(s, q)
