@@ -9,7 +9,7 @@ use crate::error::ensure;
 use crate::item::{FromItem, Item};
 use crate::layout::{self, Layout};
 use crate::memory;
-use crate::promotion::{Promotion, can_cast, result_type};
+use crate::promotion::{Promotion, can_cast};
 use crate::shape::{self, Ask, hints, same_sizes};
 use crate::signature::{self, Arguments, Parameter, Role, Signature};
 use crate::tensor::Tensor;
@@ -140,8 +140,7 @@ impl Declared {
             }
         }
         let promoted = operands.iter().filter(|(role, ..)| *role != Role::Unpromoted);
-        let dtype =
-            promotion.apply(result_type(&promoted.map(|(_, tensor, _)| *tensor).collect::<Vec<_>>()))?;
+        let dtype = promotion.of(&promoted.map(|(_, tensor, _)| *tensor).collect::<Vec<_>>())?;
         let layouts = operands.into_iter().map(|(role, tensor, argument)| {
             let layout = tensor.layout();
             if role == Role::Unpromoted || (tensor.dtype() == dtype && !tensor.is_number()) {

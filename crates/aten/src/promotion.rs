@@ -11,6 +11,8 @@ pub enum Promotion {
     Any,
     /// All but bool.
     Numbers,
+    /// As `Numbers`, and no operand may be a bool.
+    NoBool,
     Floats,
     Integers,
     /// Integers and bool.
@@ -23,12 +25,18 @@ pub enum Promotion {
 
 impl Promotion {
     /// The dtype that the operands are converted to.
+    pub fn of(self, operands: &[Tensor]) -> Result<DType> {
+        let refused = self == Self::NoBool && operands.iter().any(|operand| operand.dtype() == DType::Bool);
+        self.apply(if refused { DType::Bool } else { result_type(operands) })
+    }
+
+    /// The same for operands of one dtype.
     pub fn apply(self, common: DType) -> Result<DType> {
         let accepted = match self {
             Self::IntToFloat if !common.is_float() => return Ok(DEFAULT_DTYPE),
             Self::ToBool => return Ok(DType::Bool),
             Self::Any | Self::IntToFloat => true,
-            Self::Numbers => common != DType::Bool,
+            Self::Numbers | Self::NoBool => common != DType::Bool,
             Self::Floats => common.is_float(),
             Self::Integers => common.is_int(),
             Self::Bits => !common.is_float(),

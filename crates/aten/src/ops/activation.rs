@@ -1,7 +1,8 @@
-//! Activation functions.
+//! Activation functions. Where eager's vector and scalar code disagree on a NaN, these follow the vector code.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use super::compare::clamp;
 use super::prelude::*;
 
 #[aten(pointwise = Numbers)]
@@ -61,7 +62,7 @@ fn elu_backward(
         require(alpha.ge(0), || error!(Runtime, "in place, a negative alpha has no backward"))?;
     }
     let slope = if is_result { x + alpha * scale } else { (x * input_scale).exp() * (alpha * scale) };
-    Ok(x.le(0).select(grad_output * input_scale * slope, grad_output * scale))
+    Ok(x.gt(0).select(grad_output * scale, grad_output * input_scale * slope))
 }
 
 #[aten(pointwise = Floats)]
@@ -72,17 +73,14 @@ fn celu(x: Tensor, #[default(1.0)] alpha: Scalar) -> Result<Tensor> {
 
 #[aten(pointwise = Numbers)]
 fn hardtanh(x: Tensor, #[default(-1)] min_val: Scalar, #[default(1)] max_val: Scalar) -> Result<Tensor> {
-    if x.dtype() == DType::U8 {
-        require(min_val.gt(-1) & max_val.gt(-1), || {
-            error!(Runtime, "an unsigned tensor takes no negative limit")
-        })?;
-    }
-    Ok(x.clamp(min_val.cast(x.dtype())?, max_val.cast(x.dtype())?).like(x))
+    // For integers, eager truncates the limits instead of promoting.
+    let limit = |limit: Scalar| if x.dtype().is_float() { limit } else { Scalar::of(limit.to(DType::I64)) };
+    Ok(clamp(x, Some(limit(min_val)), Some(limit(max_val)))?.like(x))
 }
 
 #[aten(pointwise = Floats)]
 fn hardtanh_backward(grad_output: Tensor, x: Tensor, min_val: Scalar, max_val: Scalar) -> Tensor {
-    (x.le(min_val) | x.ge(max_val)).select(0, grad_output)
+    (x.gt(min_val) & x.lt(max_val)).select(grad_output, 0)
 }
 
 #[aten(pointwise = Floats)]
@@ -102,7 +100,7 @@ fn hardswish(x: Tensor) -> Tensor {
 
 #[aten(pointwise = Floats)]
 fn hardswish_backward(grad_output: Tensor, x: Tensor) -> Tensor {
-    x.le(-3).select(0, x.lt(3).select(grad_output * (x / 3 + 0.5), grad_output))
+    x.le(-3).select(0, x.ge(3).select(grad_output, grad_output * (x / 3 + 0.5)))
 }
 
 #[aten(pointwise = Floats)]
@@ -123,7 +121,7 @@ fn softshrink(x: Tensor, #[default(0.5)] lambd: Scalar) -> Result<Tensor> {
 
 #[aten(pointwise = Floats)]
 fn softshrink_backward(grad_output: Tensor, x: Tensor, lambd: Scalar) -> Tensor {
-    x.abs().le(lambd.to(x.dtype())).select(0, grad_output)
+    x.abs().gt(lambd.to(x.dtype())).select(grad_output, 0)
 }
 
 #[aten(pointwise = IntToFloat)]

@@ -23,13 +23,13 @@ fn add(x: Tensor, other: Tensor, #[default(1)] alpha: Scalar) -> Result<Tensor> 
     add_scaled(x, other, alpha)
 }
 
-#[aten(sub.Tensor, sub.Scalar, pointwise = Numbers)]
+#[aten(sub.Tensor, sub.Scalar, pointwise = NoBool)]
 fn sub(x: Tensor, other: Tensor, #[default(1)] alpha: Scalar) -> Result<Tensor> {
     ensure!(alpha.dtype() != DType::Bool, Runtime, "a bool alpha needs a bool result");
     add_scaled(x, other, Scalar::of(-alpha))
 }
 
-#[aten(rsub.Tensor, rsub.Scalar, pointwise = Numbers)]
+#[aten(rsub.Tensor, rsub.Scalar, pointwise = NoBool)]
 fn rsub(x: Tensor, other: Tensor, #[default(1)] alpha: Scalar) -> Result<Tensor> {
     Ok(sub(other, x, alpha)?.like_result_of(&[other, x]))
 }
@@ -117,14 +117,16 @@ pub fn pow(x: Tensor, exponent: Tensor) -> Tensor {
 }
 
 #[aten(pow.Tensor_Scalar, pow_.Scalar, pointwise = Any)]
-fn pow_scalar(x: Tensor, exponent: Tensor) -> Result<Tensor> {
+fn pow_scalar(x: Tensor, exponent: Scalar) -> Result<Tensor> {
+    let x = x.to(result_type(&[x, *exponent]));
     if x.dtype() == DType::Bool {
-        return Ok(x | !exponent);
+        return Ok(x | !*exponent);
     }
     if !x.dtype().is_float() {
         require(exponent.ge(0), || error!(Runtime, "integers to negative integer powers are not allowed"))?;
-        return Ok(pow(x, exponent));
+        return Ok(pow(x, exponent.cast(x.dtype())?));
     }
+    let exponent = if x.dtype().is_half() { exponent.cast(x.dtype())? } else { exponent.to(x.dtype()) };
     // Eager takes square roots for these, which differ from `pow` at -0 and -inf. In float16 it does not.
     let roots = x.dtype() != DType::F16;
     Ok(match exponent.known() {
@@ -179,16 +181,19 @@ fn addcdiv(x: Tensor, tensor1: Tensor, tensor2: Tensor, #[default(1)] value: Sca
     x + tensor1 * value / tensor2
 }
 
-#[aten("prims.fma.default", pointwise = Numbers)]
+#[aten("prims.fma.default", pointwise = Any)]
 fn fma(#[unrounded] a: Tensor, #[unrounded] b: Tensor, c: Tensor) -> Tensor {
     a.fma(b, c)
 }
 
 /// Steps from the nearer end, so that both ends are exact.
 #[aten(lerp.Scalar, lerp.Tensor, pointwise = Floats)]
-fn lerp(x: Tensor, end: Tensor, #[unrounded] weight: Tensor) -> Tensor {
+fn lerp(x: Tensor, #[unpromoted] end: Tensor, #[unpromoted] weight: Tensor) -> Result<Tensor> {
+    let alike = end.dtype() == x.dtype() && (weight.dtype() == x.dtype() || weight.rank() == 0);
+    ensure!(alike, Runtime, "end and weight must have the input's dtype");
+    let weight = weight.to_unrounded(x.dtype());
     let near_start = weight.abs().lt(0.5);
-    near_start.select(weight, weight - 1).fma(end - x, near_start.select(x, end))
+    Ok(near_start.select(weight, weight - 1).fma(end - x, near_start.select(x, end)))
 }
 
 fn to_whole(x: Tensor, rounding: fn(Tensor) -> Tensor) -> Tensor {

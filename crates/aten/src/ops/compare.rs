@@ -1,9 +1,9 @@
 //! Comparisons, and choosing among elements.
 
 use super::prelude::*;
-use crate::promotion::result_type;
+
 use crate::shape::broadcast;
-use crate::tensor::greatest_finite;
+use crate::tensor::{extremes, greatest_finite};
 
 macro_rules! comparisons {
     ($($name:ident $method:ident),*) => {$(
@@ -73,11 +73,22 @@ fn clamp_tensor(x: Tensor, min: Option<Tensor>, max: Option<Tensor>) -> Result<T
 
 /// Unlike most scalars, the bounds promote.
 #[aten(pointwise = Any)]
-fn clamp(x: Tensor, min: Option<Scalar>, max: Option<Scalar>) -> Result<Tensor> {
+pub fn clamp(x: Tensor, min: Option<Scalar>, max: Option<Scalar>) -> Result<Tensor> {
     let operands: Vec<Tensor> = [min, max].into_iter().flatten().map(Tensor::from).chain([x]).collect();
-    let dtype = Promotion::Numbers.apply(result_type(&operands))?;
-    let [min, max] = [min, max].map(|bound| bound.map(|bound| bound.cast(dtype)).transpose());
-    clamp_tensor(x.to(dtype), min?, max?)
+    let dtype = Promotion::Numbers.of(&operands)?;
+    let [least, greatest] = extremes(dtype).map(|end| end.to_i64());
+    // An integer bound may lie outside the dtype's range, on the side where it has no effect.
+    let within = |bound: Scalar, tighter: Tensor| {
+        if dtype.is_float() {
+            return bound.cast(dtype);
+        }
+        require(tighter.ge(least) & tighter.le(greatest), || {
+            error!(Runtime, "a bound is outside the range of {dtype}")
+        })?;
+        Ok(tighter.to(dtype))
+    };
+    let min = min.map(|min| within(min, min.max(least))).transpose()?;
+    clamp_tensor(x.to(dtype), min, max.map(|max| within(max, max.min(greatest))).transpose()?)
 }
 
 #[aten(pointwise = Any)]

@@ -2,8 +2,8 @@
 
 use super::prelude::*;
 use super::view::unsqueeze;
-use crate::promotion::result_type;
-use crate::shape::{replaced, without, wrap_dim};
+
+use crate::shape::{inserted, replaced, without, wrap_dim};
 
 #[aten]
 fn clone(x: Tensor, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
@@ -51,10 +51,15 @@ fn cat(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
         let matching = same_sizes(&without(&piece.shape(), &[dim]), &without(&first.shape(), &[dim]));
         ensure!(matching, Runtime, "sizes must match except in dim {dim}");
     }
-    let format = tensors[0].layout().suggested_format();
-    let shared = tensors.iter().all(|tensor| tensor.layout().suggested_format() == format);
     let joined = Tensor::concat(&pieces, dim);
-    Ok(if shared { joined.with_strides(format.strides(&joined.shape())?) } else { joined })
+    Ok(joined.with_strides(shared_format(&tensors).strides(&joined.shape())?))
+}
+
+fn shared_format(tensors: &[Tensor]) -> MemoryFormat {
+    let formats = tensors.iter().map(|tensor| tensor.layout().suggested_format());
+    formats
+        .reduce(|a, b| if a == b { a } else { MemoryFormat::Contiguous })
+        .unwrap_or(MemoryFormat::Contiguous)
 }
 
 #[aten]
@@ -62,8 +67,16 @@ fn stack(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
     let Some(first) = tensors.first() else { bail!(Runtime, "expected a non-empty list of tensors") };
     let equal = tensors.iter().all(|tensor| same_sizes(&tensor.shape(), &first.shape()));
     ensure!(equal, Runtime, "each tensor must have the same size");
-    let dim = wrap_dim(dim, first.rank() + 1)? as i64;
-    cat(tensors.into_iter().map(|tensor| unsqueeze(tensor, dim)).collect::<Result<_>>()?, dim)
+    let dim = wrap_dim(dim, first.rank() + 1)?;
+    let pieces = tensors.iter().map(|&tensor| unsqueeze(tensor, dim as i64));
+    let stacked = cat(pieces.collect::<Result<_>>()?, dim as i64)?;
+    if dim == first.rank() {
+        return Ok(stacked);
+    }
+    // Eager joins along the existing dim and then splits it, which decides the strides.
+    let joined = replaced(&first.shape(), dim, first.size(dim) * tensors.len() as i64);
+    let strides = shared_format(&tensors).strides(&joined)?;
+    Ok(stacked.with_strides(inserted(&strides, dim, &strides[dim] * first.size(dim))))
 }
 
 #[aten]

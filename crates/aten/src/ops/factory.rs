@@ -68,7 +68,7 @@ fn scalar_tensor(s: Scalar, options: Options) -> Result<Tensor> {
     Blank::new(Vec::new(), options, DEFAULT_DTYPE, None)?.filled(s)
 }
 
-#[aten(zeros, empty.memory_format)]
+#[aten(zeros, _efficientzerotensor, empty.memory_format)]
 fn zeros(size: Vec<Size>, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
     Ok(Blank::new(size, options, DEFAULT_DTYPE, memory_format)?.holding(0))
 }

@@ -127,8 +127,8 @@ fn mse_loss(x: Tensor, target: Tensor, #[default(1)] reduction: Reduction) -> Re
     })
 }
 
-#[aten(pointwise = Floats)]
+#[aten(pointwise = Numbers)]
 fn mse_loss_backward(grad_output: Tensor, x: Tensor, target: Tensor, reduction: Reduction) -> Tensor {
     let count = if reduction == Reduction::Mean { x.numel() } else { Size::ONE };
-    ((x - target) * (2.0 / Tensor::from(&count)) * grad_output).contiguous()
+    ((x - target) * (2.0 / Tensor::from(&count)).to_unrounded(x.dtype()) * grad_output).contiguous()
 }

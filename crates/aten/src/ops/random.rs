@@ -33,7 +33,7 @@ fn unit(shape: &[Size], dtype: DType) -> Result<Tensor> {
 fn round_up(bound: Tensor, dtype: DType) -> Tensor {
     let nearest = bound.to(dtype);
     let bits = nearest.bitcast(if dtype.is_half() { DType::I16 } else { DType::I32 });
-    nearest.to(DType::F64).lt(bound).select((bits + bits.lt(0).select(-1, 1)).bitcast(dtype), nearest)
+    nearest.to(DType::F64).lt(bound).select(bits.lt(0).select(bits - 1, bits + 1).bitcast(dtype), nearest)
 }
 
 /// Uniform in [from, to). As in eager, what rounds to outside that goes to its start.
@@ -130,6 +130,18 @@ fn normal_functional(
 fn normal(mean: Tensor, #[default(1.0)] std: Tensor, _generator: Generator) -> Result<Tensor> {
     let dtype = if mean.is_number() { std.dtype() } else { mean.dtype() };
     Ok(scaled_gaussian(&broadcast(&mean.shape(), &std.shape())?, dtype, mean, std)?.to(dtype))
+}
+
+#[aten(normal.float_float)]
+fn normal_of_size(
+    mean: Scalar,
+    std: Scalar,
+    size: Vec<Size>,
+    _generator: Generator,
+    options: Options,
+) -> Result<Tensor> {
+    let Blank { shape, dtype, .. } = Blank::new(size, options, DEFAULT_DTYPE, None)?;
+    scaled_gaussian(&shape, dtype, *mean, *std)
 }
 
 fn check_probability(p: Tensor) -> Result<()> {

@@ -35,7 +35,7 @@ fn mean(
     dtype: Option<DType>,
 ) -> Result<Tensor> {
     let (dims, dtype) = (reduced(x, dim)?, dtype.unwrap_or(x.dtype()));
-    ensure!(dtype.is_float(), Runtime, "a mean must have a floating-point dtype, not {dtype}");
+    Promotion::Floats.apply(dtype)?;
     Ok(finish(x.to_unrounded(dtype).mean(&dims), &dims, keepdim))
 }
 
@@ -46,7 +46,7 @@ fn variance(
     correction: Option<Scalar>,
     keepdim: bool,
 ) -> Result<[Tensor; 2]> {
-    ensure!(x.dtype().is_float(), Runtime, "std and var only support floating-point dtypes");
+    Promotion::Floats.apply(x.dtype())?;
     let dims = reduced(x, dim)?;
     let (mean, squares) = if x.dtype() == DType::F32 {
         let wide = x.to(DType::F64);

@@ -20,10 +20,12 @@ fn polygamma(n: i64, x: Tensor) -> Result<Tensor> {
     ensure!(n >= 0, Runtime, "polygamma(n, x) does not support negative n");
     // Past 170, the factorial is infinite in every dtype.
     let factorial: f64 = (1..=n.min(171)).map(|factor| factor as f64).product();
+    let scale = if n % 2 == 1 { factorial } else { -factorial };
     Ok(match n {
         0 => x.digamma(),
         1 => x.trigamma(),
-        _ => Tensor::from(n as f64 + 1.0).zeta(x) * if n % 2 == 1 { factorial } else { -factorial },
+        // Eager's series multiplies infinity by zero.
+        _ => x.equal(f64::INFINITY).select(f64::NAN, Tensor::from(n as f64 + 1.0).zeta(x) * scale),
     })
 }
 
@@ -32,17 +34,13 @@ fn polygamma_(x: Tensor, n: i64) -> Result<Tensor> {
     polygamma(n, x)
 }
 
-#[aten(pointwise = IntToFloat)]
+#[aten(pointwise = Numbers)]
 fn mvlgamma(x: Tensor, p: i64) -> Result<Tensor> {
+    let x = x.to(Promotion::IntToFloat.apply(x.dtype())?);
     ensure!(p >= 1, Runtime, "p has to be greater than or equal to 1");
     let halves = Tensor::iota(DType::I32, p.into()).to(x.dtype()) * 0.5;
     let terms = (x.unsqueeze(x.rank()) - halves).lgamma();
     Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]) + p as f64 * (p - 1) as f64 / 4.0 * PI.ln()).contiguous())
-}
-
-#[aten(special_zeta, special_zeta.other_scalar, special_zeta.self_scalar, pointwise = IntToFloat)]
-fn special_zeta(x: Tensor, other: Tensor) -> Tensor {
-    x.zeta(other)
 }
 
 /// `x * logarithm`, but 0 for a zero `x` unless `other` is NaN.
@@ -76,6 +74,6 @@ fn logit(x: Tensor, eps: Option<Scalar>) -> Tensor {
 #[aten(pointwise = Floats)]
 fn logit_backward(grad_output: Tensor, x: Tensor, eps: Option<Scalar>) -> Tensor {
     let (low, high, bounded) = logit_bounds(eps, x.dtype());
-    let outside = x.lt(bounded.select(low, 0)) | x.gt(bounded.select(high, 1));
-    outside.select(bounded.select(0, f64::NAN).to(x.dtype()), grad_output / (x * (1 - x)))
+    let inside = x.ge(bounded.select(low, 0)) & x.le(bounded.select(high, 1));
+    inside.select(grad_output / (x * (1 - x)), bounded.select(0, f64::NAN).to(x.dtype()))
 }

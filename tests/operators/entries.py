@@ -1,0 +1,82 @@
+"""The entries of PyTorch's `op_db` that primfuse runs natively, and their samples as cases."""
+
+import torch
+from judging import DTYPES, Case
+from torch.testing._internal.common_methods_invocations import op_db
+
+# These go through torch.compile in every dtype.
+CENTRAL = """
+    native_layer_norm layer_norm softmax log_softmax _softmax_backward_data lgamma digamma polygamma
+    uniform randn rand_like randn_like bernoulli dropout native_dropout_backward
+    fill full zeros ones empty empty_strided full_like zeros_like ones_like empty_like
+    clamp where cat broadcast_tensors softplus logit
+""".split()  # noqa: SIM905
+
+OTHERS = """
+    add sub rsub mul div floor_divide remainder fmod pow neg abs sign sgn copysign reciprocal addcmul
+    addcdiv lerp floor ceil trunc round frac square
+    sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tanh erf logaddexp mvlgamma xlogy
+    special.xlog1py __rpow__ __rmod__
+    relu relu6 threshold leaky_relu elu celu selu hardtanh hardsigmoid hardswish hardshrink softshrink
+    sigmoid logsigmoid silu mish gelu torch.ops.aten._safe_softmax.default rms_norm
+    eq ne lt le gt ge isnan isinf isfinite signbit nan_to_num maximum minimum fmax fmin clamp_min clamp_max
+    masked_fill
+    logical_not logical_and logical_or logical_xor bitwise_not bitwise_and bitwise_or bitwise_xor
+    bitwise_left_shift bitwise_right_shift
+    nll_loss cross_entropy mse_loss
+    sum mean var std var_mean std_mean amax amin max.reduction_no_dim min.reduction_no_dim any all logsumexp
+    view reshape flatten expand permute transpose t squeeze unsqueeze slice slice_scatter select
+    select_scatter unbind split unsafe_split split_with_sizes chunk as_strided_scatter
+    clone contiguous bool byte long half bfloat16 double stack flip repeat constant_pad_nd
+    arange scalar_tensor new_full new_zeros new_ones new_empty new_empty_strided empty_permuted zero_ normal
+""".split()  # noqa: SIM905
+
+# Eager's elements are random or uninitialised.
+ARBITRARY = """
+    uniform randn rand_like randn_like bernoulli dropout normal empty empty_strided empty_like new_empty
+    new_empty_strided empty_permuted
+""".split()  # noqa: SIM905
+
+
+def short_name(entry):
+    return entry.name.removeprefix("nn.functional.")
+
+
+def entries(names):
+    found = [entry for entry in op_db if short_name(entry) in names or entry.full_name in names]
+    missing = set(names) - {name for entry in found for name in (short_name(entry), entry.full_name)}
+    assert not missing, f"op_db has no {missing}"
+    return [entry for entry in found if dtypes_of(entry)]
+
+
+def dtypes_of(entry):
+    return [dtype for dtype in DTYPES if dtype in entry.supported_dtypes("cpu")]
+
+
+def _function(entry):
+    """The entry's function, without the reseeding that wraps a random one."""
+    name = short_name(entry)
+    if name == "uniform" or entry.full_name == "normal.in_place":
+        return lambda x, *args, **kwargs: getattr(x.clone(), f"{name}_")(*args, **kwargs)
+    if name in ARBITRARY and not name.startswith("new_"):
+        return getattr(torch.nn.functional if name == "dropout" else torch, name)
+    return entry.op
+
+
+def _input(entry, sample):
+    """At trigamma's negative poles eager gives rounding noise and primfuse +inf, as test_corners shows."""
+    on_poles = entry.name == "polygamma" and sample.args == (1,) and not sample.input.is_floating_point()
+    return sample.input.clamp(min=0).to(sample.input.dtype) if on_poles else sample.input
+
+
+def samples(entry, dtype):
+    """With gradients wherever eager has them."""
+    differentiable = dtype.is_floating_point and dtype in entry.supported_backward_dtypes("cpu")
+    requires_grad = entry.supports_autograd and differentiable
+    values = "any" if short_name(entry) in ARBITRARY else "close"
+    torch.manual_seed(0)
+    return [
+        Case(_function(entry), (_input(entry, sample), *sample.args), sample.kwargs, values)
+        for sample in entry.sample_inputs("cpu", dtype, requires_grad=requires_grad)
+        if not getattr(sample.kwargs.get("dtype"), "is_complex", False)
+    ]

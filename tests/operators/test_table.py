@@ -1,0 +1,35 @@
+"""The table of operators agrees with PyTorch's schemas, and none of it goes untested."""
+
+import pytest
+from declared import OVERLOADS, PARAMETERS, POINTWISE, in_place_form
+from entries import CENTRAL, OTHERS, dtypes_of, entries
+from primfuse._fx import _name
+from recording import recorded_calls
+from test_other_calls import CALLS
+from test_python_numbers import FUNCTIONS
+
+
+@pytest.mark.parametrize("operator", OVERLOADS, ids=str)
+def test_signature(operator):
+    declared, schema = dict(PARAMETERS[str(operator)]), operator._schema.arguments
+    positional = [argument.name for argument in schema if not argument.kwarg_only]
+    assert list(declared)[: len(positional)] == positional
+    for argument in schema:
+        default = declared.pop(argument.name)
+        if argument.has_default_value():
+            assert default == [argument.default_value], argument.name
+    assert all(declared.values()), "a parameter that only other overloads have needs a default"
+
+
+def test_every_operator_is_held_to_eager():
+    recorded = [
+        case for entry in entries(CENTRAL + OTHERS) for case in recorded_calls(entry, dtypes_of(entry)[:1])
+    ]
+    listed = [case for cases in CALLS.values() for case in cases]
+    tested = [*POINTWISE, *filter(None, map(in_place_form, POINTWISE)), *FUNCTIONS]
+    tested += [case.function for case in recorded + listed]
+    # Every call with several results goes through getitem, and the gradient of sgn is a zero tensor.
+    assert set(PARAMETERS) - set(map(_name, tested)) == {
+        "operator.getitem",
+        "aten._efficientzerotensor.default",
+    }
