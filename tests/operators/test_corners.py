@@ -167,7 +167,9 @@ def test_cross_entropy(reduction):
     cases = [case(loss, leaf(4, 41), target), case(loss, leaf(4, 41), target, weight)]
     check_compiled([*cases, case(loss, leaf(4, 41), torch.full((4,), 2)), case(loss, leaf(0, 3), target[:0])])
     for outside in (-1, 41):
-        with pytest.raises(IndexError, match="out of bounds"):
+        with pytest.raises(
+            IndexError, match=r"out of bounds, in aten.nll_loss_forward.* at .*corners.py:\d+"
+        ):
             compiled(loss)(leaf(1, 41), torch.tensor([outside]))
 
 

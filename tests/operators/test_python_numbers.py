@@ -15,7 +15,7 @@ BINARY = [operator.add, operator.sub, operator.mul, operator.truediv, operator.f
 BINARY += [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 BINARY += [torch.sym_max, torch.sym_min]
 UNARY = [operator.neg, operator.abs, math.floor, math.ceil, math.trunc, math.sqrt]
-UNARY += [torch.sym_float, torch.sym_int, torch._sym_sqrt]
+UNARY += [round, torch.sym_float, torch.sym_int, torch._sym_sqrt]
 TRUTHS = list(itertools.product([False, True], repeat=2))
 
 FUNCTIONS = {
@@ -60,3 +60,13 @@ def test_sizes_stay_symbolic():
         torch.testing.assert_close(fast(x), function(x))
         plans.append(primfuse.statistics().plans_compiled)
     assert len(set(plans)) == 1
+
+
+def test_a_size_computed_through_floats():
+    def function(x):
+        return x[: int(len(x) * 0.3)] * round(len(x) / 4), torch.arange(0, len(x) / 2)
+
+    fast = compiled(function, dynamic=True)
+    for length in (10, 17, 30):
+        x = torch.randn(length)
+        torch.testing.assert_close(fast(x), function(x))

@@ -1,8 +1,8 @@
 //! Runs an ATen graph's calls on tensors that record primitives.
 
-use primfuse_ir::{DType, Destination, Error, Guards, Origin, Program, Result, Size, TensorType, trace};
+use primfuse_ir::{DType, Destination, Guards, Origin, Program, Result, Size, TensorType, trace};
 
-use crate::error::{bail, ensure, error};
+use crate::error::{bail, ensure, enter, error, locate};
 use crate::item::{FromItem, IntoItem, Item};
 use crate::memory::{self, Results};
 use crate::operator::Overload;
@@ -81,20 +81,19 @@ fn output(item: Item, results: &mut Results) -> Result<Output> {
 }
 
 fn run(call: &Call, inputs: &[Item], results: &[Item]) -> Result<Item> {
-    trace::set_origin(Origin { operator: call.operator.clone(), source: call.source.clone() });
+    enter(Origin { operator: call.operator.clone(), source: call.source.clone() });
     let resolve = |argument| Item::resolve(argument, inputs, results)?.map_tensors(&mut Tensor::refreshed);
     let attempt = || {
         let positional = call.positional.iter().map(resolve).collect::<Result<_>>()?;
         let named = call.named.iter().map(|(name, argument)| Ok((name.as_str(), resolve(argument)?)));
         dispatch(&call.operator, positional, named.collect::<Result<_>>()?)
     };
-    attempt().map_err(|Error { kind, message }| {
+    attempt().map_err(|error| {
         let show =
             |argument: &Argument| Item::resolve(argument, inputs, results).unwrap_or_default().to_string();
         let named = call.named.iter().map(|(name, argument)| format!("{name}={}", show(argument)));
         let arguments: Vec<String> = call.positional.iter().map(show).chain(named).collect();
-        let source = call.source.as_ref().map(|source| format!(" at {source}")).unwrap_or_default();
-        Error::new(kind, format!("{message}, in {}({}){source}", call.operator, arguments.join(", ")))
+        locate(error, &format!("({})", arguments.join(", ")))
     })
 }
 

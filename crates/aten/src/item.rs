@@ -119,6 +119,10 @@ impl FromItem for Size {
         match item {
             Item::Int(size) => Ok(size),
             Item::Bool(value) => Ok(i64::from(value).into()),
+            Item::Tensor(number) if number.is_number() && !number.dtype().is_float() => {
+                let known = Scalar::of(number).specialize().map(|literal| literal.to_i64().into());
+                known.map_or_else(|| item.unexpected("an integer"), Ok)
+            }
             other => other.unexpected("an integer"),
         }
     }

@@ -2,9 +2,10 @@
 
 use std::ops::Deref;
 
-use primfuse_ir::{DType, Literal, Prim, Result, Size, Value, trace};
+use primfuse_ir::{DType, Literal, Prim, Result, Size, Value, evaluate, trace};
 
 use crate::error::{error, require};
+use crate::shape::Ask;
 use crate::tensor::{Place, Tensor, extremes, greatest_finite};
 
 /// A `Scalar` or `float` argument: a 0-d bool, int64 or float64 that takes no part in promotion.
@@ -32,6 +33,11 @@ impl Scalar {
         })
     }
 
+    /// The number, if it depends on sizes alone. The program then serves no other values of those.
+    pub fn specialize(self) -> Option<Literal> {
+        specialize(self.value())
+    }
+
     /// Rounds to the dtype, and fails if the number is out of its range, as ATen's `Scalar::to` does.
     pub fn cast(self, dtype: DType) -> Result<Tensor> {
         let [least, greatest] = extremes(dtype).map(Literal::to_i64);
@@ -51,6 +57,19 @@ impl Scalar {
             error!(Runtime, "value {} cannot be converted to {dtype} without overflow", self.0)
         })?;
         Ok(self.to(dtype))
+    }
+}
+
+fn specialize(value: Value) -> Option<Literal> {
+    let node = trace::with_graph(|graph| graph.producer(value).cloned())?;
+    match node.prim {
+        Prim::Constant(literal) => Some(literal),
+        Prim::SizeValue(size) => Some(Literal::from_i64(DType::I64, size.specialize())),
+        Prim::Elementwise(op) if node.results.len() == 1 => {
+            let operands: Vec<Literal> = node.operands.into_iter().map(specialize).collect::<Option<_>>()?;
+            Some(evaluate::element(&op, &operands, 0))
+        }
+        _ => None,
     }
 }
 

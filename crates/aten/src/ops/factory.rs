@@ -174,7 +174,7 @@ fn range_length(bounds: [Scalar; 3]) -> Result<Size> {
             Ok(distance.ceil_div(step))
         };
     }
-    let known = |bound: Scalar| bound.known().or_else(|| Some(bound.as_size()?.specialize() as f64));
+    let known = |bound: Scalar| Some(bound.specialize()?.to_f64());
     let [Some(start), Some(end), Some(step)] = bounds.map(known) else {
         bail!(Unsupported, "the length is only known at run time")
     };

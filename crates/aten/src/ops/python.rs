@@ -195,6 +195,12 @@ fn ceil(a: Scalar) -> Result<Scalar> {
     to_int(a, Tensor::ceil)
 }
 
+#[aten("builtins.round")]
+fn round(number: Scalar, ndigits: Option<i64>) -> Result<Scalar> {
+    ensure!(ndigits.is_none(), Unsupported, "Python rounds to digits in decimal");
+    to_int(number, Tensor::round)
+}
+
 #[aten("math.trunc", "torch.sym_int")]
 fn trunc(a: Scalar) -> Result<Scalar> {
     to_int(a, Tensor::trunc)
