@@ -48,7 +48,8 @@ def prepare(workload: Workload, contender: str) -> Start:
     seconds = time.perf_counter() - start
     after = primfuse.statistics()
 
-    check(problem, upstream, outputs + gradients)
+    # Inductor's long sums are less accurate than eager's, which is no reason not to time it.
+    check(problem, upstream, outputs + gradients, slack=4 if contender == "primfuse" else 64)
     passes = [(before, between), (between, after)] if gradients else [(before, between)]
     if contender == "primfuse" and any(new.graphs_run == old.graphs_run for old, new in passes):
         raise RuntimeError("primfuse ran no code")

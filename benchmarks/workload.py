@@ -45,8 +45,8 @@ class Step:
         return outputs + self.backward(outputs)
 
 
-def check(problem: Problem, upstream: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    """Raises unless each result is close to eager's, or about as near to the float64 result as eager's is."""
+def check(problem: Problem, upstream: Sequence[Tensor], results: Sequence[Tensor], slack: int) -> None:
+    """Raises unless each result is close to eager's, or has at most `slack` times its error against float64."""
     function = problem.derandomize(results) if problem.derandomize else problem.function
     eager = Step(function, problem.args, upstream)()
     precise = Step(function, _in_float64(problem.args), _in_float64(upstream))()
@@ -57,7 +57,7 @@ def check(problem: Problem, upstream: Sequence[Tensor], results: Sequence[Tensor
             torch.testing.assert_close(result / scale, expected / scale)
         except AssertionError:
             alike = (result.dtype, result.shape) == (expected.dtype, expected.shape)
-            if not (alike and (result - truth).abs().max() <= 4 * (expected - truth).abs().max()):
+            if not (alike and (result - truth).abs().max() <= slack * (expected - truth).abs().max()):
                 raise
 
 
