@@ -11,7 +11,7 @@ use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan};
 use crate::code::{Code, Isa};
 use crate::memory::{CACHE_LINE, Memory};
 use crate::pool::{self, Pool};
-use crate::vectorize::{Argument, Lowered, vectorize};
+use crate::vectorize::{Argument, HEADER, Lowered, vectorize};
 
 /// What a run needs from the program that it is embedded in.
 pub trait Host {
@@ -168,10 +168,10 @@ impl Executable {
                 }
             }));
             let failure = OnceLock::new();
-            let work = |tasks: Range<i64>| {
+            let work = |tasks: Range<i64>, is_first: bool| {
                 // SAFETY: the arguments describe live buffers of the sizes that the plan was made for, and
                 // different tasks write different elements.
-                if let Err(error) = unsafe { step.run(&arguments, launch.scratch_bytes, tasks) } {
+                if let Err(error) = unsafe { step.run(&arguments, launch.scratch_bytes, tasks, is_first) } {
                     _ = failure.set(error);
                 }
             };
@@ -179,7 +179,7 @@ impl Executable {
                 let pool = host.pool();
                 host.detach(&mut || pool.share(launch.tasks, &work));
             } else {
-                work(0..launch.tasks);
+                work(0..launch.tasks, true);
             }
             failure.into_inner().map_or(Ok(()), Err)?;
             for buffer in &step.last_uses {
@@ -198,7 +198,13 @@ thread_local! {
 }
 
 impl Step {
-    unsafe fn run(&self, arguments: &[i64], scratch_bytes: usize, tasks: Range<i64>) -> Result<()> {
+    unsafe fn run(
+        &self,
+        arguments: &[i64],
+        scratch_bytes: usize,
+        tasks: Range<i64>,
+        is_first: bool,
+    ) -> Result<()> {
         SCRATCH.with_borrow_mut(|scratch| {
             if !scratch.holds(scratch_bytes) {
                 *scratch = Memory::new(scratch_bytes)?;
@@ -208,7 +214,7 @@ impl Step {
                 .map(|address| address as i64);
             // SAFETY: the scratch is aligned and large enough. The rest is the caller's promise.
             let status = unsafe {
-                status.write(0);
+                status.cast::<u8>().write_bytes(0, if is_first { HEADER } else { size_of::<usize>() });
                 self.code.call([arguments, scratch, tasks.start, tasks.end]);
                 status.read()
             };

@@ -54,6 +54,7 @@ impl Machine {
     fn holds(&self, condition: Condition) -> bool {
         match condition {
             Condition::Less(a, b) => self.int(a) < self.int(b),
+            Condition::NotEqual(a, b) => self.int(a) != self.int(b),
             Condition::Any(mask) => self.registers[mask.index()] != Vector::default(),
         }
     }
@@ -122,6 +123,7 @@ impl Machine {
             Format::Masked => (4, &|lane| mask[lane] != 0),
             Format::Narrow { bytes, .. } => (bytes, &|_| true),
             Format::Half => (2, &|_| true),
+            Format::Repeated { bytes: 16 } => (4, &|lane| lane < 4),
             Format::Repeated { bytes } | Format::Int { bytes } => (bytes, &|lane| lane == 0),
         };
         let bytes = usize::from(bytes);
@@ -141,6 +143,7 @@ impl Machine {
         let spare = 64 - 8 * bytes;
         match access.format {
             Format::Int { .. } => from_int(elements[0] as i64),
+            Format::Repeated { bytes: 16 } => std::array::from_fn(|lane| elements[lane % 4] as u32),
             Format::Repeated { .. } => splat(elements[0] * (u64::MAX / (u64::MAX >> spare)), true),
             Format::Narrow { signed: true, .. } => {
                 elements.map(|bits| ((bits << spare) as i64 >> spare) as u32)
@@ -185,6 +188,10 @@ impl Machine {
             Op::FloatToHalf => a.map(float_to_half),
             Op::Permute => a.map(|index| b[index as usize % LANES]),
             Op::Swap { bytes } => std::array::from_fn(|n| a[n ^ usize::from(bytes / 4)]),
+            Op::Interleave { wide, high } => from_lanes(wide, |n| {
+                let group = if wide { 2 } else { 4 };
+                lane([a, b][n % 2], wide, n - n % group + n % group / 2 + usize::from(high) * group / 2)
+            }),
             Op::Blend { lanes } => std::array::from_fn(|n| if lanes >> n & 1 == 1 { b[n] } else { a[n] }),
             Op::Splat(ty) => splat(lane(a, true, 0), ty.is_wide()),
             Op::First | Op::Prefetch(_) => *a,

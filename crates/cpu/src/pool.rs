@@ -49,12 +49,13 @@ impl Pool {
         Pool { threads, openmp }
     }
 
-    /// Calls `work` on ranges that cover `0..tasks`. Each thread starts on a share of its own, so that it finds
-    /// the same data in its cache from kernel to kernel, and then helps the others.
-    pub(crate) fn share(self, tasks: i64, work: &(dyn Fn(Range<i64>) + Sync)) {
+    /// Calls `work` on ranges that cover `0..tasks`, and says whether each is its thread's first. A thread starts
+    /// on a share of its own, so that it finds the same data in its cache from kernel to kernel, and then helps
+    /// the others.
+    pub(crate) fn share(self, tasks: i64, work: &(dyn Fn(Range<i64>, bool) + Sync)) {
         let threads = tasks.min(self.threads as i64);
         if threads <= 1 || is_forked() {
-            return work(0..tasks);
+            return work(0..tasks, true);
         }
         let boundary = |share: i64| tasks * share / threads;
         let cursors: Vec<Cursor> = (0..threads).map(|share| Cursor(boundary(share).into())).collect();
@@ -64,12 +65,13 @@ impl Pool {
         self.on_each_thread(&|| {
             let own =
                 if std::thread::current().id() == caller { 0 } else { helpers.fetch_add(1, Relaxed) as i64 };
+            let mut is_first = true;
             for share in (own..own + threads).map(|share| share % threads) {
                 let (cursor, end) = (&cursors[share as usize].0, boundary(share + 1));
                 while let first = cursor.fetch_add(claim, Relaxed)
                     && first < end
                 {
-                    work(first..end.min(first + claim));
+                    work(first..end.min(first + claim), std::mem::take(&mut is_first));
                 }
             }
         });

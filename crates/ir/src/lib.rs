@@ -24,7 +24,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Node, NodeId, Origin, Region, TensorType, Value};
 pub use guards::{Guard, Guards, Relation};
 pub use literal::Literal;
-pub use prim::{Binary, Comparison, Coordinate, Elementwise, Prim, Unary};
+pub use prim::{Binary, Comparison, Coordinate, Elementwise, Prim, Unary, Window};
 pub use program::{Destination, Program, contiguous_strides};
 pub use size::{Atom, Size, Symbol, Term};
 pub use value_ops::Operand;

@@ -105,8 +105,18 @@ pub enum Elementwise {
 pub enum Coordinate {
     /// The result's own coordinate in this dim, which is no longer than the source's.
     Dim(usize),
-    /// The element of this operand (1 is the first after the source), clamped into range.
+    /// The element of this index operand (the first is 1), clamped into range.
     Operand(usize),
+}
+
+/// How windows slide along one dim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub dim: usize,
+    /// From one window to the next.
+    pub step: i64,
+    /// From one element of a window to the next.
+    pub dilation: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -138,8 +148,39 @@ pub enum Prim {
         offset: Size,
         strides: Vec<Size>,
     },
+    /// Each window's dim counts windows, and one more dim for each, at the end, counts within them: the
+    /// operand's coordinate is `position * step + within * dilation`.
+    Windows(Vec<Window>),
     Concat {
         dim: usize,
+    },
+    /// The operand at `starts`, surrounded by the literal.
+    Pad {
+        starts: Vec<Size>,
+        fill: Literal,
+    },
+    /// The first operand, with the second in the place of the elements that such a `Slice` would take.
+    UpdateSlice {
+        starts: Vec<Size>,
+        steps: Vec<i64>,
+    },
+    /// The first operand, with each element of the second put where `Gather` would take it from. The int64
+    /// operands that follow have the second's shape. Updates are made in row-major order, and each replaces
+    /// the element there, or is combined with it as the second operand of `combine`.
+    Scatter {
+        coordinates: Vec<Coordinate>,
+        combine: Option<Binary>,
+    },
+    /// The sum over the sorted `dims` of the product of two tensors of one shape, in float32 or float64. It
+    /// adds in any order, and may skip the rounding of products. With broadcasts and windows as operands, it is
+    /// every matrix product and convolution.
+    Dot {
+        dims: Vec<usize>,
+    },
+    /// Like `Reduce` over one dim, in order, but it keeps the total after each element.
+    Scan {
+        dim: usize,
+        identity: Vec<Literal>,
     },
     /// The operands are a source, then int64 tensors of the result's shape. There is one coordinate for each
     /// dim of the source, which is empty only if the result is.
@@ -173,6 +214,7 @@ impl Prim {
                 | Prim::Transpose { .. }
                 | Prim::Slice { .. }
                 | Prim::Strided { .. }
+                | Prim::Windows(_)
         )
     }
 }

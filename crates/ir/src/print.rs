@@ -65,6 +65,26 @@ impl Display for Prim {
             Self::Transpose { permutation } => write!(f, "transpose<{}>", list(permutation)),
             Self::Slice { starts, steps } => write!(f, "slice<starts {starts:?}, steps {steps:?}>"),
             Self::Strided { offset, strides } => write!(f, "strided<offset {offset}, strides {strides:?}>"),
+            Self::Windows(windows) => {
+                let window = |own: &crate::Window| {
+                    format!("dim {} step {} dilation {}", own.dim, own.step, own.dilation)
+                };
+                write!(f, "windows<{}>", list(windows.iter().map(window)))
+            }
+            Self::Pad { starts, fill } => write!(f, "pad<starts {starts:?}, with {fill}>"),
+            Self::UpdateSlice { starts, steps } => {
+                write!(f, "update_slice<starts {starts:?}, steps {steps:?}>")
+            }
+            Self::Scatter { coordinates, combine } => {
+                write!(
+                    f,
+                    "scatter<{}, {}>",
+                    list(coordinates),
+                    combine.as_ref().map_or("replace".into(), snake_case)
+                )
+            }
+            Self::Dot { dims } => write!(f, "dot<dims {dims:?}>"),
+            Self::Scan { dim, identity } => write!(f, "scan<dim {dim}, from [{}]>", list(identity)),
             Self::Concat { dim } => write!(f, "concat<dim {dim}>"),
             Self::Gather { coordinates } => write!(f, "gather<{}>", list(coordinates)),
             Self::Reduce { dims, identity } => write!(f, "reduce<dims {dims:?}, from [{}]>", list(identity)),

@@ -177,12 +177,67 @@ pub fn concat(pieces: &[Value], dim: usize) -> Value {
     single(Prim::Concat { dim }, pieces, dtype, &shape)
 }
 
+/// The values in the least shape that their nodes show them all to be broadcast from, if that is smaller.
+///
+/// Computing there and broadcasting the result does less work, and keeps a mask as small as its sources.
+pub(crate) fn unbroadcast(values: &[Value], needs: impl Fn(usize) -> bool) -> Option<Vec<Value>> {
+    let (shape, sources) = with_graph(|graph| {
+        let whole = &graph[*values.first()?].shape;
+        let mut needed: Vec<bool> = (0..whole.len()).map(needs).collect();
+        let mut sources = Vec::with_capacity(values.len());
+        for &value in values {
+            let node = graph.producer(value).filter(|_| graph[value].shape == *whole)?;
+            match node.prim {
+                Prim::Constant(_) | Prim::SizeValue(_) => {}
+                Prim::Iota { dim } => needed[dim] = true,
+                Prim::Broadcast => {
+                    let source = &graph[node.operands[0]].shape;
+                    (0..whole.len()).for_each(|dim| needed[dim] |= source[dim] != Size::ONE);
+                }
+                _ => return None,
+            }
+            sources.push((node.prim.clone(), node.operands.clone()));
+        }
+        let extent = |(extent, needed): (&Size, bool)| if needed { extent.clone() } else { Size::ONE };
+        let shape: Vec<Size> = whole.iter().zip(needed).map(extent).collect();
+        (shape != *whole).then_some((shape, sources))
+    })?;
+    let shrink = |(value, (prim, operands)): (&Value, (Prim, Vec<Value>))| match operands[..] {
+        [source] => source.broadcast(&shape),
+        _ => single(prim, &[], value.dtype(), &shape),
+    };
+    Some(values.iter().zip(sources).map(shrink).collect())
+}
+
 pub fn elementwise(op: crate::Elementwise, operands: &[Value]) -> Vec<Value> {
-    let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype()).collect();
     let shape = operands[0].shape();
+    if let Some(shrunk) = unbroadcast(operands, |_| false) {
+        return elementwise(op, &shrunk).into_iter().map(|result| result.broadcast(&shape)).collect();
+    }
+    let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype()).collect();
     let results = op.result_dtypes(&dtypes).unwrap_or_default();
     let types = results.into_iter().map(|dtype| TensorType { dtype, shape: shape.clone() }).collect();
     node(Prim::Elementwise(op), operands, Vec::new(), types)
+}
+
+/// The shape without these dims.
+pub(crate) fn without(shape: &[Size], dims: &[usize]) -> Vec<Size> {
+    (0..shape.len()).filter(|dim| !dims.contains(dim)).map(|dim| shape[dim].clone()).collect()
+}
+
+fn fold(
+    prim: Prim,
+    operands: &[Value],
+    shape: &[Size],
+    identity: &[Literal],
+    combine: impl FnOnce(&[Value], &[Value]) -> Vec<Value>,
+) -> Vec<Value> {
+    let scalars: Vec<_> =
+        identity.iter().chain(identity).map(|literal| TensorType::scalar(literal.dtype())).collect();
+    let combine = region(&scalars, |params| combine(&params[..identity.len()], &params[identity.len()..]));
+    let types =
+        identity.iter().map(|literal| TensorType { dtype: literal.dtype(), shape: shape.to_vec() }).collect();
+    node(prim, operands, vec![combine], types)
 }
 
 /// See [`Prim::Reduce`].
@@ -192,19 +247,27 @@ pub fn reduce(
     identity: &[Literal],
     combine: impl FnOnce(&[Value], &[Value]) -> Vec<Value>,
 ) -> Vec<Value> {
-    let scalars: Vec<_> =
-        identity.iter().chain(identity).map(|literal| TensorType::scalar(literal.dtype())).collect();
-    let combine = region(&scalars, |params| combine(&params[..identity.len()], &params[identity.len()..]));
-    let shape = operands[0].shape();
-    let kept: Vec<Size> =
-        (0..shape.len()).filter(|dim| !dims.contains(dim)).map(|dim| shape[dim].clone()).collect();
-    let types =
-        identity.iter().map(|literal| TensorType { dtype: literal.dtype(), shape: kept.clone() }).collect();
-    node(Prim::Reduce { dims: dims.to_vec(), identity: identity.to_vec() }, operands, vec![combine], types)
+    let prim = Prim::Reduce { dims: dims.to_vec(), identity: identity.to_vec() };
+    fold(prim, operands, &without(&operands[0].shape(), dims), identity, combine)
+}
+
+/// See [`Prim::Scan`].
+pub fn scan(
+    operands: &[Value],
+    dim: usize,
+    identity: &[Literal],
+    combine: impl FnOnce(&[Value], &[Value]) -> Vec<Value>,
+) -> Vec<Value> {
+    fold(Prim::Scan { dim, identity: identity.to_vec() }, operands, &operands[0].shape(), identity, combine)
 }
 
 /// See [`Prim::Check`].
 pub fn check(condition: Value, error: Error) {
+    let numel = condition.ty().numel();
+    let condition = match unbroadcast(&[condition], |_| false) {
+        Some(shrunk) if !with_guards(|guards| guards.equal(numel, 0)) => shrunk[0],
+        _ => condition,
+    };
     node(Prim::Check(Arc::new(error)), &[condition], Vec::new(), Vec::new());
 }
 

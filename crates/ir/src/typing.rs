@@ -1,7 +1,8 @@
 //! The dtype and shape rule of each primitive. Tracing verifies every node against it.
 
 use crate::{
-    Binary, Coordinate, DType, Elementwise, Graph, Guards, Prim, Region, Size, TensorType, Unary, Value,
+    Binary, Coordinate, DType, Elementwise, Graph, Guards, Literal, Prim, Region, Size, TensorType, Unary,
+    Value,
 };
 
 impl Elementwise {
@@ -87,28 +88,35 @@ pub(crate) fn verify(
             };
             dim < rank && operands.iter().all(fits)
         }
-        (Prim::Gather { coordinates }, [source, indices @ ..], [], [out]) => {
-            let empty = guards.equal(out.numel(), 0);
-            coordinates.len() == source.shape.len()
-                && indices
-                    .iter()
-                    .all(|ty| ty.dtype == DType::I64 && same_shape(guards, &ty.shape, &out.shape))
-                && coordinates.iter().zip(&source.shape).all(|(coordinate, extent)| match *coordinate {
-                    Coordinate::Dim(dim) => out.shape.get(dim).is_some_and(|own| !guards.less(extent, own)),
-                    Coordinate::Operand(n) => {
-                        (1..=indices.len()).contains(&n) && (empty || guards.less(0, extent))
-                    }
-                })
+        (Prim::Pad { starts, fill }, [x], [], [out]) => {
+            let rank = x.shape.len();
+            let fits = |dim: usize| {
+                !guards.less(&starts[dim], 0) && !guards.less(&out.shape[dim], &starts[dim] + &x.shape[dim])
+            };
+            (fill.dtype(), starts.len(), out.shape.len()) == (x.dtype, rank, rank) && (0..rank).all(fits)
         }
-        (Prim::Reduce { dims, identity }, [first, ..], [combine], _) => {
-            let scalars: Vec<_> =
-                identity.iter().map(|literal| TensorType::scalar(literal.dtype())).collect();
-            dims.is_sorted_by(|a, b| a < b)
-                && dims.iter().all(|&dim| dim < first.shape.len())
-                && operands.iter().all(|ty| same_shape(guards, &ty.shape, &first.shape))
-                && dtypes(&operands) == dtypes(&scalars)
-                && types(&combine.results) == scalars
-                && is_closed_formula(graph, combine)
+        (Prim::UpdateSlice { starts, steps }, [base, update], [], _) => {
+            let slice = Prim::Slice { starts: starts.clone(), steps: steps.clone() };
+            base.dtype == update.dtype && !steps.contains(&0) && verify_view(guards, &slice, base, update)
+        }
+        (Prim::Gather { coordinates }, [source, indices @ ..], [], [out]) => {
+            verify_coordinates(guards, coordinates, source, indices, out)
+        }
+        (Prim::Scatter { coordinates, combine }, [base, updates, indices @ ..], [], _) => {
+            combine.is_none_or(|op| op.accepts(base.dtype))
+                && verify_coordinates(guards, coordinates, base, indices, updates)
+        }
+        (Prim::Dot { dims }, [a, b], [], _) => {
+            a.dtype == b.dtype
+                && matches!(a.dtype, DType::F32 | DType::F64)
+                && same_shape(guards, &a.shape, &b.shape)
+                && are_dims_of(dims, a)
+        }
+        (Prim::Reduce { dims, identity }, _, [combine], _) => {
+            verify_fold(graph, guards, dims, identity, &operands, combine)
+        }
+        (&Prim::Scan { dim, ref identity }, _, [combine], _) => {
+            verify_fold(graph, guards, &[dim], identity, &operands, combine)
         }
         (Prim::Check(_), [condition], [], []) => condition.dtype == DType::Bool,
         (Prim::If, _, [then, otherwise], _) => {
@@ -119,6 +127,43 @@ pub(crate) fn verify(
         }
         _ => false,
     }
+}
+
+fn are_dims_of(dims: &[usize], tensor: &TensorType) -> bool {
+    dims.is_sorted_by(|a, b| a < b) && dims.iter().all(|&dim| dim < tensor.shape.len())
+}
+
+/// Whether the coordinates find an element of `whole` for each element of `part`.
+fn verify_coordinates(
+    guards: &mut Guards,
+    coordinates: &[Coordinate],
+    whole: &TensorType,
+    indices: &[TensorType],
+    part: &TensorType,
+) -> bool {
+    let empty = guards.equal(part.numel(), 0);
+    (whole.dtype, whole.shape.len()) == (part.dtype, coordinates.len())
+        && indices.iter().all(|ty| ty.dtype == DType::I64 && same_shape(guards, &ty.shape, &part.shape))
+        && coordinates.iter().zip(&whole.shape).all(|(coordinate, extent)| match *coordinate {
+            Coordinate::Dim(dim) => part.shape.get(dim).is_some_and(|own| !guards.less(extent, own)),
+            Coordinate::Operand(n) => (1..=indices.len()).contains(&n) && (empty || guards.less(0, extent)),
+        })
+}
+
+fn verify_fold(
+    graph: &Graph,
+    guards: &mut Guards,
+    dims: &[usize],
+    identity: &[Literal],
+    operands: &[TensorType],
+    combine: &Region,
+) -> bool {
+    let dtypes = || identity.iter().map(|literal| literal.dtype());
+    operands.first().is_some_and(|first| are_dims_of(dims, first))
+        && operands.iter().all(|ty| same_shape(guards, &ty.shape, &operands[0].shape))
+        && operands.iter().map(|ty| ty.dtype).eq(dtypes())
+        && combine.results.iter().map(|&result| graph[result].clone()).eq(dtypes().map(TensorType::scalar))
+        && is_closed_formula(graph, combine)
 }
 
 /// Whether the region uses only its parameters, constants and elementwise primitives.
@@ -158,6 +203,17 @@ fn verify_view(guards: &mut Guards, prim: &Prim, x: &TensorType, out: &TensorTyp
                     guards.equal(&out.shape[dim], 0)
                         || in_range(guards, &starts[dim], &x.shape[dim])
                             && in_range(guards, &last, &x.shape[dim])
+                })
+        }
+        Prim::Windows(windows) => {
+            let dims: Vec<usize> = windows.iter().map(|window| window.dim).collect();
+            out.shape.len() == rank + windows.len()
+                && are_dims_of(&dims, x)
+                && windows.iter().zip(&out.shape[rank..]).all(|(window, length)| {
+                    let last = (&out.shape[window.dim] - 1) * window.step + (length - 1) * window.dilation;
+                    window.step > 0
+                        && window.dilation > 0
+                        && (guards.equal(out.numel(), 0) || guards.less(last, &x.shape[window.dim]))
                 })
         }
         Prim::Strided { offset, strides } => {

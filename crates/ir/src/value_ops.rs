@@ -4,7 +4,7 @@ use std::ops;
 
 use crate::trace::{self, elementwise, single, with_graph};
 use crate::{
-    Binary, Comparison, Coordinate, DType, Elementwise, Literal, Prim, Size, TensorType, Unary, Value,
+    Binary, Comparison, Coordinate, DType, Elementwise, Literal, Prim, Size, TensorType, Unary, Value, Window,
 };
 
 /// A value, or a number that takes the dtype and shape of the value beside it.
@@ -130,17 +130,19 @@ impl Value {
         self.as_literal().map_or(view, |literal| trace::constant(literal, shape))
     }
 
+    /// The operand of this value's node, if that is the primitive.
+    fn through(self, prim: Prim) -> Value {
+        with_graph(|graph| {
+            graph.producer(self).filter(|node| node.prim == prim).map_or(self, |node| node.operands[0])
+        })
+    }
+
     pub fn broadcast(self, shape: &[Size]) -> Value {
-        if self.shape() == shape { self } else { self.view(Prim::Broadcast, shape) }
+        if self.shape() == shape { self } else { self.through(Prim::Broadcast).view(Prim::Broadcast, shape) }
     }
 
     pub fn reshape(self, shape: &[Size]) -> Value {
-        let source = with_graph(|graph| {
-            graph
-                .producer(self)
-                .filter(|node| node.prim == Prim::Reshape)
-                .map_or(self, |node| node.operands[0])
-        });
+        let source = self.through(Prim::Reshape);
         if source.shape() == shape { source } else { source.view(Prim::Reshape, shape) }
     }
 
@@ -169,10 +171,72 @@ impl Value {
         self.view(Prim::Strided { offset, strides: strides.to_vec() }, shape)
     }
 
+    /// See [`Prim::Windows`]. It takes as many windows of these lengths as fit.
+    pub fn windows(self, windows: &[Window], lengths: &[Size]) -> Value {
+        let mut shape = self.shape();
+        for (window, length) in windows.iter().zip(lengths) {
+            shape[window.dim] =
+                (&shape[window.dim] - (length - 1) * window.dilation - 1).floor_div(window.step) + 1;
+        }
+        self.view(Prim::Windows(windows.to_vec()), &[&shape, lengths].concat())
+    }
+
+    /// Adds `before` and `after` elements in each dim.
+    pub fn pad(self, before: &[Size], after: &[Size], fill: Literal) -> Value {
+        if before.iter().chain(after).all(|width| *width == Size::ZERO) {
+            return self;
+        }
+        let shape: Vec<Size> = self
+            .shape()
+            .iter()
+            .zip(before)
+            .zip(after)
+            .map(|((own, before), after)| own + before + after)
+            .collect();
+        single(Prim::Pad { starts: before.to_vec(), fill }, &[self], self.dtype(), &shape)
+    }
+
+    /// See [`Prim::UpdateSlice`].
+    pub fn update_slice(self, update: Value, starts: &[Size], steps: &[i64]) -> Value {
+        let prim = Prim::UpdateSlice { starts: starts.to_vec(), steps: steps.to_vec() };
+        single(prim, &[self, update], self.dtype(), &self.shape())
+    }
+
     /// See [`Prim::Gather`]. There is at least one index.
     pub fn gather(self, coordinates: &[Coordinate], indices: &[Value]) -> Value {
-        let prim = Prim::Gather { coordinates: coordinates.to_vec() };
-        single(prim, &[&[self], indices].concat(), self.dtype(), &indices[0].shape())
+        let shape = indices[0].shape();
+        let is_empty = || trace::with_guards(|guards| guards.equal(shape.iter().product::<Size>(), 0));
+        match trace::unbroadcast(indices, |dim| coordinates.contains(&Coordinate::Dim(dim))) {
+            Some(shrunk) if !is_empty() => self.gather(coordinates, &shrunk).broadcast(&shape),
+            _ => single(
+                Prim::Gather { coordinates: coordinates.to_vec() },
+                &[&[self], indices].concat(),
+                self.dtype(),
+                &shape,
+            ),
+        }
+    }
+
+    /// See [`Prim::Scatter`].
+    pub fn scatter(
+        self,
+        updates: Value,
+        coordinates: &[Coordinate],
+        indices: &[Value],
+        combine: Option<Binary>,
+    ) -> Value {
+        let prim = Prim::Scatter { coordinates: coordinates.to_vec(), combine };
+        single(prim, &[&[self, updates], indices].concat(), self.dtype(), &self.shape())
+    }
+
+    /// See [`Prim::Dot`].
+    pub fn dot(self, other: Value, dims: &[usize]) -> Value {
+        single(
+            Prim::Dot { dims: dims.to_vec() },
+            &[self, other],
+            self.dtype(),
+            &trace::without(&self.shape(), dims),
+        )
     }
 
     /// Folds `dims` away with one binary primitive.

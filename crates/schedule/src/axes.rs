@@ -114,6 +114,11 @@ impl Axes {
         self.kind(symbol) == Some(Kind::Leaf) && *self.extent(symbol) == Size::ONE
     }
 
+    /// Whether the size is within the limit. Only a `true` becomes a guard.
+    pub fn assume_at_most(&mut self, size: &Size, limit: i64) -> bool {
+        self.hint(size) <= limit && !self.guards.less(limit, size)
+    }
+
     /// Whether the size is the same throughout a call.
     pub fn is_fixed(&self, size: &Size) -> bool {
         !size.any_symbol(&mut |symbol| self.varies(symbol))

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use primfuse_ir::{DType, Elementwise, Error, Graph, Literal, Size, Symbol};
 use rustc_hash::FxHashMap;
 
+use crate::Address;
+
 /// All expressions are evaluated, in order, before any sink takes effect.
 #[derive(Clone, Debug)]
 pub struct Body<A> {
@@ -55,6 +57,8 @@ pub enum Combine {
     /// Adds floats. Only the innermost loop may add in float32: all outer levels add in float64, and the total
     /// is converted to its buffer's dtype.
     FloatSum,
+    /// Adds the products of its two inputs, in their dtype. It has one output.
+    Products,
     /// A function of two tuples of scalars.
     Function(Arc<Graph>),
 }
@@ -92,6 +96,16 @@ impl<A> Body<A> {
         self.exprs.iter().filter_map(|expr| if let Expr::Index(size, _) = expr { Some(size) } else { None })
     }
 
+    /// The two factors, if the body is a sum of products.
+    pub(crate) fn factors(&self) -> Option<[Operand; 2]> {
+        match &self.sinks[..] {
+            [Sink::Reduce(Reduction { combine: Combine::Products, inputs, .. })] => {
+                inputs[..].try_into().ok()
+            }
+            _ => None,
+        }
+    }
+
     /// The same computation with other addresses and index values.
     pub(crate) fn map<B>(&self, mut address: impl FnMut(&A) -> B, index: impl Fn(&Size) -> Size) -> Body<B> {
         let exprs = self.exprs.iter().map(|expr| match expr {
@@ -115,6 +129,56 @@ impl<A> Body<A> {
             }),
         });
         Body { exprs, sinks: sinks.collect() }
+    }
+}
+
+impl<A> Expr<A> {
+    fn operands_mut(&mut self) -> &mut [Operand] {
+        match self {
+            Expr::Apply(_, operands) => operands,
+            Expr::Bind(_, value) => std::slice::from_mut(value),
+            _ => &mut [],
+        }
+    }
+}
+
+impl<A: Clone> Body<A> {
+    /// Only the expressions that the operand needs, which may use no bound symbol. The last gives the operand.
+    pub(crate) fn extract(&self, operand: Operand) -> Body<A> {
+        let mut exprs = self.exprs[..=operand.expr].to_vec();
+        let mut needed = vec![false; exprs.len()];
+        needed[operand.expr] = true;
+        for (position, expr) in exprs.iter_mut().enumerate().rev() {
+            if needed[position] {
+                expr.operands_mut().iter().for_each(|used| needed[used.expr] = true);
+            }
+        }
+        let mut is_needed = needed.iter();
+        exprs.retain(|_| is_needed.next() == Some(&true));
+        for used in exprs.iter_mut().flat_map(Expr::operands_mut) {
+            used.expr = needed[..used.expr].iter().filter(|&&kept| kept).count();
+        }
+        Body { exprs, sinks: Vec::new() }
+    }
+
+    pub(crate) fn last(&self) -> Operand {
+        Operand { expr: self.exprs.len() - 1, result: 0 }
+    }
+}
+
+impl Body<Address> {
+    pub(crate) fn substitute(&self, replacement: impl Fn(Symbol) -> Option<Size>) -> Self {
+        let replace = |size: &Size| size.substitute(&replacement);
+        self.map(|address| Address { buffer: address.buffer, offset: replace(&address.offset) }, replace)
+    }
+
+    /// Every offset and index value.
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = &Size> {
+        self.accesses().map(|address| &address.offset).chain(self.indices())
+    }
+
+    pub(crate) fn mentions(&self, symbol: Symbol) -> bool {
+        self.sizes().any(|size| size.mentions(symbol))
     }
 }
 
@@ -150,20 +214,16 @@ impl<A: Clone + Eq + Hash> BodyBuilder<A> {
     }
 
     /// Appends a body that runs in the same iteration. It takes what this one stores straight from the source.
-    pub fn append(&mut self, body: Body<A>) {
+    /// Gives what became of its last expression.
+    pub fn append(&mut self, body: Body<A>) -> Option<Operand> {
         let mut moved: Vec<Operand> = Vec::with_capacity(body.exprs.len());
         let follow = |moved: &[Operand], operand: &mut Operand| {
             let new = moved[operand.expr];
             *operand = Operand { expr: new.expr, result: new.result + operand.result };
         };
         for mut expr in body.exprs {
-            let mut forwarded = None;
-            match &mut expr {
-                Expr::Apply(_, operands) => operands.iter_mut().for_each(|operand| follow(&moved, operand)),
-                Expr::Bind(_, value) => follow(&moved, value),
-                Expr::Load(address) => forwarded = self.stored_at(address),
-                Expr::Constant(_) | Expr::Index(..) | Expr::Prefetch(_) => {}
-            }
+            expr.operands_mut().iter_mut().for_each(|operand| follow(&moved, operand));
+            let forwarded = if let Expr::Load(address) = &expr { self.stored_at(address) } else { None };
             moved.push(forwarded.unwrap_or_else(|| self.push(expr)));
         }
         for mut sink in body.sinks {
@@ -175,5 +235,6 @@ impl<A: Clone + Eq + Hash> BodyBuilder<A> {
             }
             self.body.sinks.push(sink);
         }
+        moved.pop()
     }
 }

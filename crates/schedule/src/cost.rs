@@ -7,6 +7,9 @@ use crate::{Body, Expr};
 /// Of reading or writing one element that is next to the one before.
 pub(crate) const ACCESS: i64 = 2;
 
+/// Of each element of a contraction's factor, which usually comes from a far cache.
+pub(crate) const STREAMED_FACTOR: i64 = 6;
+
 /// Roughly how many additions the function costs.
 pub fn of_elementwise(op: &Elementwise) -> i64 {
     match op {

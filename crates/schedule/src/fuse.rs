@@ -6,21 +6,13 @@
 use primfuse_ir::Size;
 
 use crate::axes::{Axes, Axis};
+use crate::outer::{Outline, fits, settle};
 use crate::stage::{Element, Stage, Tensors};
 use crate::{BufferId, Kernel, Place, Sink};
 
 /// How far back, in groups, a partner is looked for. It keeps compile time linear.
 const WINDOW: usize = 48;
 const MAX_STAGES: usize = 48;
-/// How many contiguous elements of one buffer a tile may hold, so that it stays in the second-level cache.
-const LONGEST_ROW: i64 = 256 * 1024;
-/// The same for elements that are strided, and so use only some sets of the cache.
-const LARGEST_BLOCK: i64 = 32 * 1024;
-/// How long a run of contiguous elements has to be for the hardware to stream it.
-const STREAM: i64 = 1024;
-/// Fewer independent tiles than this do not keep threads busy.
-const FEWEST_TILES: i64 = 8;
-
 pub(crate) struct Group {
     pub stages: Vec<Stage>,
     /// The axes to tile. Every stage has them all.
@@ -32,9 +24,10 @@ struct Candidate {
     group: Group,
     /// All axes that could be outer.
     shared: Vec<Axis>,
+    outlines: Vec<Outline>,
     reads: Vec<BufferId>,
     writes: Vec<BufferId>,
-    /// The number of points in its largest stage, going by the hints.
+    /// The number of elements that its largest stage walks, going by the hints.
     points: i64,
     checks: bool,
     overwrites_input: bool,
@@ -98,15 +91,18 @@ impl Fuser<'_> {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         extend_distinct(&mut reads, stage.body.loads().map(|element| element.buffer));
         extend_distinct(&mut writes, stage.body.stores().map(|element| element.buffer));
-        let shared = self.axes.leaves(&stage.axes);
-        let outline = Outline {
-            axes: shared.clone(),
-            reduced: self.axes.leaves(&stage.reduced),
-            work: stage.work(self.axes),
-        };
-        let outer = settle(self.axes, &[outline], shared.clone()).expect("one stage folds one set of axes");
+        let mut shared = self.axes.leaves(&stage.axes);
+        let is_counted = |axis: &&Axis| stage.body.factors().is_none() || !stage.reduced.contains(axis);
+        let points = self.axes.hint(&self.axes.volume(stage.axes.iter().filter(is_counted)));
+        if stage.ordered {
+            let reduced = self.axes.leaves(&stage.reduced);
+            shared.retain(|axis| !reduced.contains(axis));
+        }
+        let outlines = vec![Outline::new(&stage, self.tensors, self.axes).map(|own| self.axes.leaves(own))];
+        let outer = settle(self.axes, &outlines, shared.clone()).expect("one stage folds one set of axes");
         Candidate {
-            points: self.axes.hint(&self.axes.volume(&shared)),
+            points,
+            outlines,
             checks: stage.body.sinks.iter().any(|sink| matches!(sink, Sink::Check(..))),
             overwrites_input: writes
                 .iter()
@@ -170,6 +166,7 @@ impl Fuser<'_> {
             (earlier..).zip(self.order.drain(earlier..=later)).collect();
         let ((_, second), (_, mut merged)) = (between.pop()?, between.remove(0));
         merged.group.stages.extend(second.group.stages);
+        merged.outlines.extend(second.outlines);
         extend_distinct(&mut merged.reads, second.reads);
         extend_distinct(&mut merged.writes, second.writes);
         merged.points = merged.points.max(second.points);
@@ -218,13 +215,8 @@ impl Fuser<'_> {
             let new_name = |axis| pairs.iter().find(|pair| pair.1 == axis).map_or(axis, |pair| pair.0);
             axes.leaves(own).into_iter().map(new_name).collect()
         };
-        let outlines: Vec<Outline> = (first.group.stages.iter().chain(&second.group.stages))
-            .map(|stage| Outline {
-                axes: rename(&stage.axes),
-                reduced: rename(&stage.reduced),
-                work: stage.work(axes),
-            })
-            .collect();
+        let outlines: Vec<Outline> =
+            first.outlines.iter().chain(&second.outlines).map(|own| own.map(rename)).collect();
         let shared: Vec<Axis> =
             first_shared.into_iter().filter(|&axis| pairs.iter().any(|pair| pair.0 == axis)).collect();
         let larger = if first.points >= second.points { first } else { second };
@@ -261,48 +253,4 @@ fn matching_axes(axes: &mut Axes, tensors: &Tensors, a: &Element, b: &Element) -
         }
     }
     Some(pairs)
-}
-
-/// As much of a stage as it takes to choose outer axes.
-struct Outline {
-    axes: Vec<Axis>,
-    reduced: Vec<Axis>,
-    work: Size,
-}
-
-/// Whether tiles over `outer` stay in the cache, and are many enough for threads.
-fn fits(axes: &mut Axes, stages: &[Outline], outer: &[Axis]) -> bool {
-    let in_cache = stages.iter().all(|stage| {
-        let row = axes.volume(stage.axes.iter().filter(|axis| !outer.contains(axis)));
-        match stage.axes.last() {
-            _ if row == Size::ONE => true,
-            Some(&innermost) if outer.contains(&innermost) => {
-                let block = row * axes.extent(innermost).minimum(STREAM);
-                !axes.guards.less(LARGEST_BLOCK, block)
-            }
-            _ => !axes.guards.less(LONGEST_ROW, row),
-        }
-    });
-    let (tiles, work) = (axes.volume(outer), stages.iter().map(|stage| &stage.work).sum::<Size>());
-    in_cache && (!axes.guards.less(tiles, FEWEST_TILES) || axes.guards.less(work, Kernel::PARALLEL_WORK))
-}
-
-/// Takes reduced axes out of `outer` where that fits. The stages that still fold outer axes have to agree on them.
-fn settle(axes: &mut Axes, stages: &[Outline], mut outer: Vec<Axis>) -> Option<Vec<Axis>> {
-    let mut reductions: Vec<&Outline> = stages.iter().filter(|stage| !stage.reduced.is_empty()).collect();
-    reductions
-        .sort_by_key(|stage| !stage.axes.last().is_some_and(|innermost| stage.reduced.contains(innermost)));
-    let mut split: Option<Vec<Axis>> = None;
-    for stage in reductions {
-        let (folded, kept): (Vec<Axis>, Vec<Axis>) =
-            outer.iter().partition(|axis| stage.reduced.contains(axis));
-        match &split {
-            _ if folded.is_empty() => {}
-            Some(axes) if *axes == folded => {}
-            Some(_) => return None,
-            None if fits(axes, stages, &kept) => outer = kept,
-            None => split = Some(folded),
-        }
-    }
-    Some(outer)
 }

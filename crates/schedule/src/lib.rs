@@ -4,7 +4,8 @@
 //! 2. `lower` makes a stage for each: a loop nest in which views have become index arithmetic.
 //! 3. `fuse` groups the stages that can share their outer axes.
 //! 4. `tile` cuts those axes into tiles, and keeps what never leaves a group in per-thread scratch.
-//! 5. `nest` orders, merges and coalesces the loops within a tile, and picks the axis to vectorise.
+//! 5. `contraction` gives each sum of products its register tile, and packs its operands where that pays.
+//! 6. `nest` orders, merges and coalesces the loops within a tile, and picks the axis to vectorise.
 //!
 //! No pass knows an operator by name, an instruction set or the number of threads. A plan is valid wherever
 //! its guards hold, and every loop in it runs at least once.
@@ -12,20 +13,23 @@
 
 mod axes;
 mod body;
+mod contraction;
 mod cost;
 mod fuse;
 mod lower;
 mod materialize;
 mod nest;
+mod outer;
 mod plan;
 mod prefetch;
 mod print;
 mod stage;
+mod target;
 mod tile;
 
 pub use body::{Body, Combine, Expr, Operand, Reduction, Sink};
 pub use cost::of_elementwise as cost_of;
-pub use plan::{Address, Buffer, BufferId, Kernel, Loop, Nest, Place, Plan, Statement};
+pub use plan::{Address, Buffer, BufferId, Jam, Kernel, Loop, Nest, NestKind, Place, Plan, Statement};
 use primfuse_ir::{Program, Result};
 
 pub fn schedule(program: &Program) -> Result<Plan> {

@@ -1,6 +1,6 @@
 //! Chooses which values are stored. The rest are computed inside each stage that needs them.
 
-use primfuse_ir::{Graph, Node, Prim, Size};
+use primfuse_ir::{DType, Elementwise, Graph, Guards, Node, Prim, Value};
 
 use crate::cost;
 
@@ -8,6 +8,8 @@ use crate::cost;
 const CHEAP: i64 = 3 * cost::ACCESS;
 /// A scalar is computed once for a whole tile, so it may cost more.
 const CHEAP_SCALAR: i64 = 64;
+/// The same for a value that is larger than all its sources, such as an attention mask.
+const CHEAP_EXPANSION: i64 = 16;
 /// Bounds the depth of recursion, and the size of a loop body.
 const MAX_DEPTH: u32 = 96;
 
@@ -21,88 +23,127 @@ enum Demand {
     Shared,
     /// Many times over for each element.
     Repeated,
+    /// In the inner loop of a contraction, which has time for nothing but loads.
+    Factor,
 }
 
 impl Demand {
-    fn add(&mut self, other: Demand) {
-        *self = match (*self, other) {
-            (Demand::Dead, other) => other,
+    fn and(self, other: Demand) -> Demand {
+        match (self, other) {
+            (Demand::Dead, only) | (only, Demand::Dead) => only,
+            (Demand::Factor, _) | (_, Demand::Factor) => Demand::Factor,
             (Demand::Repeated, _) | (_, Demand::Repeated) => Demand::Repeated,
-            (own, other) if own == other => own,
+            _ if self == other => self,
             _ => Demand::Shared,
-        };
+        }
     }
 }
 
 fn is_always_stored(node: &Node) -> bool {
-    matches!(node.prim, Prim::Reduce { .. } | Prim::Concat { .. } | Prim::Check(_) | Prim::If | Prim::While)
+    use Prim::*;
+    !node.prim.is_view()
+        && !matches!(node.prim, Constant(_) | SizeValue(_) | Iota { .. } | Elementwise(_) | Gather { .. })
 }
 
-/// The live nodes that become stages, in order.
-pub(crate) fn stored_nodes(graph: &Graph) -> Vec<&Node> {
-    let nodes: Vec<&Node> = graph.nodes_of(&graph.body).collect();
-    let mut is_result = vec![false; graph.value_count()];
-    graph.body.results.iter().for_each(|result| is_result[result.index()] = true);
+/// What it takes to compute one element of a value, if only the nodes that must be stored are.
+#[derive(Clone, Copy)]
+struct Estimate {
+    cost: i64,
+    /// The part of the cost that is not loading.
+    arithmetic: i64,
+    depth: u32,
+    /// The elements in the largest tensor that it is computed from.
+    footprint: i64,
+}
 
-    // What each node costs if only the nodes that must be stored are, and how much of that is arithmetic.
-    let mut as_operand = vec![(cost::ACCESS, 0, 0); graph.value_count()];
-    let mut estimates = Vec::with_capacity(nodes.len());
-    for node in &nodes {
+impl Estimate {
+    fn of(graph: &Graph, node: &Node, elements: i64, operands: &[Estimate]) -> Estimate {
         let own = match &node.prim {
+            // Widening is part of a load.
+            Prim::Elementwise(Elementwise::Convert(DType::F32))
+                if graph[node.operands[0]].dtype.is_half() =>
+            {
+                0
+            }
             Prim::Elementwise(op) => cost::of_elementwise(op),
             Prim::Gather { .. } => cost::ACCESS,
             _ => 0,
         };
-        let (mut total, mut arithmetic, mut depth) = (own, own, 1);
+        let footprint = if matches!(node.prim, Prim::Gather { .. }) { elements } else { 0 };
+        let mut estimate = Estimate { cost: own, arithmetic: own, depth: 1, footprint };
         for (position, operand) in node.operands.iter().enumerate() {
             if !node.operands[..position].contains(operand) {
-                let (operand_total, operand_arithmetic, operand_depth) = as_operand[operand.index()];
-                total = total.saturating_add(operand_total);
-                arithmetic = arithmetic.saturating_add(operand_arithmetic);
-                depth = depth.max(operand_depth + 1);
+                let operand = operands[operand.index()];
+                estimate.cost = estimate.cost.saturating_add(operand.cost);
+                estimate.arithmetic = estimate.arithmetic.saturating_add(operand.arithmetic);
+                estimate.depth = estimate.depth.max(operand.depth + 1);
+                estimate.footprint = estimate.footprint.max(operand.footprint.min(elements));
             }
         }
-        let must =
-            is_always_stored(node) || depth > MAX_DEPTH || node.results.iter().any(|r| is_result[r.index()]);
-        estimates.push((must, total, arithmetic));
-        if !must {
+        if node.prim == Prim::Broadcast {
             // What is broadcast is either trivial or stored, and is mostly loaded outside the inner loop.
-            let estimate =
-                if node.prim == Prim::Broadcast { (1, 0, depth) } else { (total, arithmetic, depth) };
-            node.results.iter().for_each(|result| as_operand[result.index()] = estimate);
+            (estimate.cost, estimate.arithmetic) = (1, 0);
         }
+        estimate
     }
 
-    let mut demands = vec![Demand::Dead; graph.value_count()];
-    let mut stored = Vec::new();
-    for (position, (node, (must, total, arithmetic))) in nodes.into_iter().zip(estimates).enumerate().rev() {
-        let mut demand = Demand::Dead;
-        for result in &node.results {
-            demand.add(demands[result.index()]);
-            if is_result[result.index()] {
-                demand = Demand::Shared;
-            }
+    fn is_worth_storing(self, demand: Demand, elements: i64) -> bool {
+        match demand {
+            Demand::Dead | Demand::Once(..) => false,
+            Demand::Factor => self.arithmetic > 0,
+            _ if elements == 1 => self.cost > CHEAP_SCALAR,
+            _ if self.footprint <= elements / 2 && self.cost <= CHEAP_EXPANSION => false,
+            Demand::Shared => self.cost > CHEAP,
+            Demand::Repeated => self.cost > CHEAP || self.arithmetic > 1,
         }
+    }
+}
+
+/// The live nodes that become stages, in order.
+pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<&'a Node> {
+    let mut is_result = vec![false; graph.value_count()];
+    graph.body.results.iter().for_each(|result| is_result[result.index()] = true);
+    let elements = |value: Value| {
+        graph[value].shape.iter().map(|extent| guards.hint(extent)).fold(1, i64::saturating_mul)
+    };
+    let loaded = |value| Estimate { cost: cost::ACCESS, arithmetic: 0, depth: 0, footprint: elements(value) };
+
+    let mut as_operand =
+        vec![Estimate { cost: 0, arithmetic: 0, depth: 0, footprint: 0 }; graph.value_count()];
+    graph.body.params.iter().for_each(|&param| as_operand[param.index()] = loaded(param));
+    let mut candidates = Vec::with_capacity(graph.body.nodes.len());
+    for node in graph.nodes_of(&graph.body) {
+        let elements = node.results.first().map_or(0, |&result| elements(result));
+        let estimate = Estimate::of(graph, node, elements, &as_operand);
+        let must = is_always_stored(node)
+            || estimate.depth > MAX_DEPTH
+            || node.results.iter().any(|result| is_result[result.index()]);
+        node.results
+            .iter()
+            .for_each(|&result| as_operand[result.index()] = if must { loaded(result) } else { estimate });
+        candidates.push((node, must, estimate, elements));
+    }
+
+    let mut demands: Vec<Demand> =
+        is_result.iter().map(|&is| if is { Demand::Shared } else { Demand::Dead }).collect();
+    let mut stored = Vec::new();
+    for (position, (node, must, estimate, elements)) in candidates.into_iter().enumerate().rev() {
+        let mut demand =
+            node.results.iter().map(|result| demands[result.index()]).fold(Demand::Dead, Demand::and);
         if demand == Demand::Dead && !matches!(node.prim, Prim::Check(_)) {
             continue;
         }
-        let is_scalar = node.results.iter().all(|&result| graph[result].numel() == Size::ONE);
-        let worth_storing = match demand {
-            Demand::Dead | Demand::Once(..) => false,
-            _ if node.prim.is_view() => false,
-            _ if is_scalar => total > CHEAP_SCALAR,
-            Demand::Shared => total > CHEAP,
-            Demand::Repeated => total > CHEAP || arithmetic > 1,
-        };
-        if must || worth_storing {
+        if must || !node.prim.is_view() && estimate.is_worth_storing(demand, elements) {
             stored.push(node);
             demand = Demand::Once(position, 0);
         }
         for (number, operand) in node.operands.iter().enumerate() {
-            demands[operand.index()].add(match (&node.prim, demand) {
-                (Prim::Broadcast, _) => Demand::Repeated,
+            demands[operand.index()] = demands[operand.index()].and(match (&node.prim, demand) {
+                (Prim::Dot { .. }, _) | (_, Demand::Factor) => Demand::Factor,
+                (Prim::Broadcast | Prim::Windows(_), _) => Demand::Repeated,
                 (Prim::Gather { .. }, _) if number == 0 => Demand::Repeated,
-                (Prim::Concat { .. }, _) => Demand::Once(position, number),
+                (Prim::Concat { .. } | Prim::UpdateSlice { .. }, _) => Demand::Once(position, number),
+                (Prim::Scatter { .. }, _) => Demand::Once(position, number.min(1)),
                 (prim, Demand::Once(..)) if prim.is_view() => Demand::Once(position, 0),
                 _ => demand,
             });

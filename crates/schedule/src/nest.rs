@@ -5,90 +5,87 @@ use primfuse_ir::Size;
 use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::stage::Tensors;
-use crate::{Address, Body, Combine, Expr, Loop, Nest, Place, Sink, cost};
+use crate::target::LANES;
+use crate::{Address, Body, Combine, Expr, Jam, Loop, Nest, NestKind, Place, Sink, cost};
 
 /// Merging stops here, before the live values outnumber the registers by far.
 const MAX_EXPRS: usize = 256;
 const MAX_SINKS: usize = 12;
-/// The lanes that the choice of a vector axis reckons with.
-const LANES: i64 = 8;
 /// From this extent on, an axis fills its vectors well.
 const LONG: i64 = 16;
 /// The cost of loading or storing elements one lane at a time, and of finding each one's address on its own.
 const STRIDED_ACCESS: i64 = 12;
 const IRREGULAR_ACCESS: i64 = 60;
+/// The cost of loading blocks along another loop, and transposing them in registers.
+const TRANSPOSED_LOAD: i64 = 3;
+/// The bytes of each row of such a block.
+const BLOCK_ROW: i64 = 16;
 /// The cost of folding the lanes of one accumulator together.
 const ACROSS_LANES: i64 = 16;
 /// How many terms a vector loop, and a loop over single rows, may add in one run.
 const VECTOR_SUM_BLOCK: i64 = 2048;
 const SERIAL_SUM_BLOCK: i64 = 64;
 
-/// One stage within a tile, with its loops in memory order.
-pub(crate) struct Draft {
-    pub kept: Vec<Loop>,
-    pub reduced: Vec<Loop>,
-    pub body: Body<Address>,
-}
-
-pub(crate) fn arrange(drafts: Vec<Draft>, outer: &[Axis], tensors: &Tensors, axes: &mut Axes) -> Vec<Nest> {
+pub(crate) fn arrange(drafts: Vec<Nest>, outer: &[Axis], tensors: &Tensors, axes: &mut Axes) -> Vec<Nest> {
     let mut nests = merge(drafts, outer);
     let loaded: Vec<_> =
         nests.iter().flat_map(|nest| nest.body.loads()).map(|address| address.buffer).collect();
     let is_unread = |to: &Address| tensors[to.buffer].place == Place::Scratch && !loaded.contains(&to.buffer);
     for nest in &mut nests {
         nest.body.sinks.retain(|sink| !matches!(sink, Sink::Store(to, _) if is_unread(to)));
-        coalesce(&mut nest.kept, &mut nest.body);
-        coalesce(&mut nest.reduced, &mut nest.body);
-        choose_vector_axis(nest, axes);
+        if matches!(nest.kind, NestKind::Contraction { .. }) {
+            continue;
+        }
+        if nest.vector.is_none() {
+            coalesce(&mut nest.kept, &mut nest.body);
+            coalesce(&mut nest.reduced, &mut nest.body);
+            choose_vector_axis(nest, tensors, axes);
+        }
+        jam_transposition(nest, tensors, axes);
         block_sums(nest, axes);
     }
+    nests.retain(|nest| !nest.body.sinks.is_empty());
     nests
 }
 
-fn substitute(body: &Body<Address>, replacement: impl Fn(Axis) -> Option<Size>) -> Body<Address> {
-    let replace = |size: &Size| size.substitute(&replacement);
-    body.map(|address| Address { buffer: address.buffer, offset: replace(&address.offset) }, replace)
-}
-
-/// A nest that later drafts may join.
+/// A nest that later drafts may join. Its body is in the builder.
 struct OpenNest {
-    loops: Vec<Loop>,
-    /// How many of the loops are reduced, once it holds a reduction.
-    reduced: Option<usize>,
+    nest: Nest,
     builder: BodyBuilder<Address>,
 }
 
+fn is_mergeable(nest: &Nest) -> bool {
+    nest.kind == NestKind::Free && nest.vector.is_none() && nest.reuse_key.is_none()
+}
+
 /// Puts each draft into the latest nest with the same loops that it can legally join.
-fn merge(drafts: Vec<Draft>, outer: &[Axis]) -> Vec<Nest> {
+fn merge(drafts: Vec<Nest>, outer: &[Axis]) -> Vec<Nest> {
     let mut nests: Vec<OpenNest> = Vec::new();
-    'drafts: for Draft { kept, reduced, body } in drafts {
-        let folded = body.reductions().next().map(|_| reduced.len());
-        let loops = [kept, reduced].concat();
-        for nest in nests.iter_mut().rev() {
-            if nest.has_room(&loops, folded, &body, outer) {
+    'drafts: for mut draft in drafts {
+        for open in nests.iter_mut().rev().take_while(|_| is_mergeable(&draft)) {
+            if open.has_room(&draft, outer) {
                 let counter = |own| {
-                    Some(nest.loops[loops.iter().position(|other| other.counter == own)?].counter.into())
+                    let mut pairs = draft.loops().zip(open.nest.loops());
+                    pairs.find(|(from, _)| from.counter == own).map(|(_, to)| to.counter.into())
                 };
-                let renamed = substitute(&body, counter);
-                if nest.meets_only_pointwise(&renamed) {
-                    nest.builder.append(renamed);
-                    nest.reduced = nest.reduced.or(folded);
+                let renamed = draft.body.substitute(counter);
+                if open.meets_only_pointwise(&renamed) {
+                    open.builder.append(renamed);
+                    if open.nest.reduced.is_empty() {
+                        open.nest.reduced = open.nest.kept.split_off(draft.kept.len());
+                    }
                     continue 'drafts;
                 }
             }
-            if hazards(&nest.builder.body, &body).next().is_some() {
+            if hazards(&open.builder.body, &draft.body).next().is_some() {
                 break;
             }
         }
         let mut builder = BodyBuilder::default();
-        builder.append(body);
-        nests.push(OpenNest { loops, reduced: folded, builder });
+        builder.append(std::mem::take(&mut draft.body));
+        nests.push(OpenNest { nest: draft, builder });
     }
-    let close = |OpenNest { mut loops, reduced, builder }| {
-        let reduced = loops.split_off(loops.len() - reduced.unwrap_or(0));
-        Nest { kept: loops, reduced, vector: None, body: builder.body }
-    };
-    nests.into_iter().map(close).collect()
+    nests.into_iter().map(|OpenNest { nest, builder }| Nest { body: builder.body, ..nest }).collect()
 }
 
 /// The pairs of a store and a load, in either order, that use one buffer.
@@ -105,14 +102,30 @@ fn hazards<'a>(
 }
 
 impl OpenNest {
-    fn has_room(&self, loops: &[Loop], reduced: Option<usize>, body: &Body<Address>, outer: &[Axis]) -> bool {
+    fn has_room(&self, draft: &Nest, outer: &[Axis]) -> bool {
+        let body = &draft.body;
         let corresponds = |(a, b): (&Loop, &Loop)| {
             a.extent == b.extent
                 && (a.counter == b.counter || !outer.contains(&a.counter) && !outer.contains(&b.counter))
         };
-        self.loops.len() == loops.len()
-            && self.loops.iter().zip(loops).all(corresponds)
-            && self.reduced.zip(reduced).is_none_or(|(own, other)| own == other)
+        let both_fold = self.builder.body.reductions().next().and(body.reductions().next()).is_some();
+        // Stores that are contiguous along different loops would leave one of them strided.
+        let innermost_strides = |nest: &Nest, body: &Body<Address>| {
+            let stored = body
+                .sinks
+                .iter()
+                .find_map(|sink| if let Sink::Store(to, _) = sink { Some(to) } else { None });
+            stored
+                .zip(nest.loops().last())
+                .map(|(to, own)| to.offset.stride_along(own.counter) == Some(Size::ONE))
+        };
+        is_mergeable(&self.nest)
+            && self.nest.loops().count() == draft.loops().count()
+            && self.nest.loops().zip(draft.loops()).all(corresponds)
+            && (!both_fold || self.nest.reduced.len() == draft.reduced.len())
+            && innermost_strides(&self.nest, &self.builder.body)
+                .zip(innermost_strides(draft, body))
+                .is_none_or(|(a, b)| a == b)
             && self.builder.body.exprs.len() + body.exprs.len() <= MAX_EXPRS
             && self.builder.body.sinks.len() + body.sinks.len() <= MAX_SINKS
     }
@@ -126,7 +139,7 @@ impl OpenNest {
 }
 
 /// Makes one loop of two wherever the outer continues the inner in every address.
-fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
+pub(crate) fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
     for position in (1..loops.len()).rev() {
         let (outer, inner) = (&loops[position - 1], &loops[position]);
         let continues =
@@ -134,16 +147,16 @@ fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
                 (Some(outer_stride), Some(inner_stride)) => outer_stride == inner_stride * &inner.extent,
                 _ => false,
             };
-        if body.accesses().map(|address| &address.offset).chain(body.indices()).all(continues) {
+        if body.sizes().all(continues) {
             let outer = loops.remove(position - 1);
-            *body = substitute(body, |counter| (counter == outer.counter).then_some(Size::ZERO));
+            *body = body.substitute(|counter| (counter == outer.counter).then_some(Size::ZERO));
             loops[position - 1].extent = &loops[position - 1].extent * outer.extent;
         }
     }
 }
 
 /// Vectorises the loop along which an element costs least, and moves it inward.
-fn choose_vector_axis(nest: &mut Nest, axes: &mut Axes) {
+fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
     let bound: Vec<Axis> = nest
         .body
         .exprs
@@ -164,7 +177,12 @@ fn choose_vector_axis(nest: &mut Nest, axes: &mut Axes) {
             Some(_) => STRIDED_ACCESS,
             None => IRREGULAR_ACCESS,
         };
-        let for_vector = arithmetic + nest.body.accesses().map(access).sum::<i64>();
+        let load = |address: &Address| match access(address) {
+            STRIDED_ACCESS if transposing_loop(nest, address, tensors, axes).is_some() => TRANSPOSED_LOAD,
+            other => other,
+        };
+        let for_vector =
+            arithmetic + nest.body.stores().map(access).chain(nest.body.loads().map(load)).sum::<i64>();
         // A guard keeps code that was made for a short axis from being used for a long one.
         let is_long = axes.is_guardable(&own.extent)
             && own.extent.as_const().is_none()
@@ -175,8 +193,11 @@ fn choose_vector_axis(nest: &mut Nest, axes: &mut Axes) {
             + if reduced { (accumulators * ACROSS_LANES) as f64 } else { 0.0 })
             / extent as f64
     };
-    let candidates =
-        nest.kept.iter().map(|own| (own, false)).chain(nest.reduced.iter().map(|own| (own, true)));
+    let candidates = nest
+        .kept
+        .iter()
+        .map(|own| (own, false))
+        .chain(nest.reduced.iter().filter(|_| nest.kind != NestKind::Ordered).map(|own| (own, true)));
     let mut best: Option<(f64, Axis)> = None;
     for (own, reduced) in candidates.rev() {
         let cost = cost_along(own, reduced, axes);
@@ -191,19 +212,69 @@ fn choose_vector_axis(nest: &mut Nest, axes: &mut Axes) {
     }
 }
 
+/// The loop along which the address is contiguous, if that is long enough to load blocks, and their width.
+fn transposing_loop(nest: &Nest, address: &Address, tensors: &Tensors, axes: &Axes) -> Option<(usize, i64)> {
+    let width = BLOCK_ROW / tensors[address.buffer].dtype.bytes() as i64;
+    let is_row = |own: &Loop| {
+        address.offset.stride_along(own.counter) == Some(Size::ONE) && axes.hint(&own.extent) >= width
+    };
+    let is_simple =
+        nest.reduced.is_empty() && !nest.body.exprs.iter().any(|expr| matches!(expr, Expr::Bind(..)));
+    nest.kept.iter().position(is_row).filter(|_| is_simple).map(|position| (position, width))
+}
+
+/// Runs several iterations of the loop along which strided loads are contiguous side by side, so that those
+/// loads become blocks.
+fn jam_transposition(nest: &mut Nest, tensors: &Tensors, axes: &Axes) {
+    let Some(vector) = nest.vector else { return };
+    let strided = nest.body.loads().filter(|from| {
+        !matches!(from.offset.stride_along(vector).map(|stride| stride.as_const()), None | Some(Some(0 | 1)))
+    });
+    let Some((position, width)) = strided
+        .filter_map(|from| transposing_loop(nest, from, tensors, axes))
+        .max_by_key(|&(_, width)| width)
+    else {
+        return;
+    };
+    let own = nest.kept.remove(position);
+    // A plain copy takes whole cache lines at once, since the rows may all compete for one set of the cache.
+    let extent = axes.hint(&own.extent);
+    let blocks = [4, 2]
+        .into_iter()
+        .find(|blocks| nest.body.exprs.len() <= 3 && extent % (blocks * width) == 0)
+        .unwrap_or(1);
+    nest.jams.push(Jam { counter: own.counter, copies: (blocks * width) as usize });
+    nest.kept.insert(nest.kept.len() - 1, own);
+}
+
 /// Cuts a long float sum into blocks, since the error of a running total grows with its length.
 fn block_sums(nest: &mut Nest, axes: &mut Axes) {
     let has_sum = nest.body.reductions().any(|reduction| matches!(reduction.combine, Combine::FloatSum));
     let Some(inner) = nest.reduced.last_mut().filter(|_| has_sum) else { return };
     let block = if nest.vector == Some(inner.counter) { VECTOR_SUM_BLOCK } else { SERIAL_SUM_BLOCK };
+    if let Some(blocks) = strip_mine(inner, block, &mut [&mut nest.body], axes) {
+        nest.reduced.insert(nest.reduced.len() - 1, blocks);
+    }
+}
+
+/// Shortens the loop to at most `block` iterations, unless it is that short, and gives the loop over the blocks.
+pub(crate) fn strip_mine(
+    inner: &mut Loop,
+    block: i64,
+    bodies: &mut [&mut Body<Address>],
+    axes: &mut Axes,
+) -> Option<Loop> {
     let longest = axes.upper_bound(&inner.extent);
     if longest.as_const().is_some_and(|extent| extent <= block) {
-        return;
+        return None;
     }
-    let blocks = Loop { counter: axes.add_opaque(longest, 0), extent: inner.extent.ceil_div(block) };
+    let blocks =
+        Loop { counter: axes.add_opaque(longest.ceil_div(block), 0), extent: inner.extent.ceil_div(block) };
     let start = Size::from(blocks.counter) * block;
-    nest.body = substitute(&nest.body, |counter| (counter == inner.counter).then(|| &start + counter));
+    for body in bodies {
+        **body = body.substitute(|counter| (counter == inner.counter).then(|| &start + counter));
+    }
     let is_even = inner.extent.modulo(block) == Size::ZERO;
     inner.extent = if is_even { block.into() } else { (&inner.extent - start).minimum(block) };
-    nest.reduced.insert(nest.reduced.len() - 1, blocks);
+    Some(blocks)
 }

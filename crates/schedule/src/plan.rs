@@ -73,15 +73,50 @@ pub struct Loop {
     pub extent: Size,
 }
 
-/// The `reduced` loops inside the `kept` loops, around one body. Iterations are independent, except that each
-/// reduced loop folds the body's reductions into accumulators of its own.
+/// The `reduced` loops inside the `kept` loops, around one body. The kept iterations are independent.
 #[derive(Clone, Debug)]
 pub struct Nest {
+    pub kind: NestKind,
     pub kept: Vec<Loop>,
     pub reduced: Vec<Loop>,
     /// The counter to vectorise: that of the last kept or the last reduced loop.
     pub vector: Option<Symbol>,
+    /// The kept loops, outermost first, of which several iterations run side by side in the innermost loop.
+    pub jams: Vec<Jam>,
     pub body: Body<Address>,
+    /// If this is as it was when the thread last ran the nest in this launch, its scratch still holds the result.
+    pub reuse_key: Option<Size>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NestKind {
+    /// Each reduced loop folds the body's reductions into accumulators of its own, in any order.
+    Free,
+    /// The reduced iterations run in order, and see each other's stores. A reduction stores every running total.
+    Ordered,
+    /// The only sink is a sum of products, which stays in registers throughout the reduced loops.
+    Contraction {
+        /// How many vectors the vector loop takes at a time.
+        vectors: usize,
+        /// How many of the outer reduced loops add up totals of their own, to keep rounding errors small.
+        blocked: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Jam {
+    pub counter: Symbol,
+    pub copies: usize,
+}
+
+impl Nest {
+    pub(crate) fn new(kind: NestKind, kept: Vec<Loop>, reduced: Vec<Loop>, body: Body<Address>) -> Nest {
+        Nest { kind, kept, reduced, vector: None, jams: Vec::new(), body, reuse_key: None }
+    }
+
+    pub fn loops(&self) -> impl DoubleEndedIterator<Item = &Loop> + Clone {
+        self.kept.iter().chain(&self.reduced)
+    }
 }
 
 impl Plan {

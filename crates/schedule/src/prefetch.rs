@@ -6,7 +6,7 @@
 use primfuse_ir::{Size, Symbol};
 
 use crate::stage::Tensors;
-use crate::{Address, Expr, Loop, Nest, Place, cost};
+use crate::{Address, Expr, Loop, Nest, NestKind, Place, cost};
 
 /// `start` is the symbol that grows by `step` from one tile to the next.
 pub(crate) fn add_prefetches(nests: &mut [Nest], start: Symbol, step: &Size, tensors: &Tensors) {
@@ -25,11 +25,13 @@ pub(crate) fn add_prefetches(nests: &mut [Nest], start: Symbol, step: &Size, ten
             }
         }
     }
-    let loops = |nest: &Nest| -> Vec<Loop> { nest.kept.iter().chain(&nest.reduced).cloned().collect() };
+    let loops = |nest: &Nest| -> Vec<Loop> { nest.loops().cloned().collect() };
     for (first_use, address) in &streams {
         let from = loops(&nests[*first_use]);
         let can_host = |&host: &usize| {
             streams.iter().all(|(busy, _)| *busy != host)
+                && nests[host].kind == NestKind::Free
+                && nests[host].reuse_key.is_none()
                 && loops(&nests[host]).iter().map(|own| &own.extent).eq(from.iter().map(|own| &own.extent))
         };
         let Some(host) =

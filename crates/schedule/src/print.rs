@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use primfuse_ir::Elementwise;
 
-use crate::{Address, Combine, Expr, Nest, Operand, Place, Plan, Sink, Statement};
+use crate::{Address, Combine, Expr, Nest, NestKind, Operand, Place, Plan, Sink, Statement};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -62,17 +62,21 @@ impl Plan {
     }
 
     fn write_nest(&self, f: &mut Formatter<'_>, nest: &Nest, depth: usize) -> fmt::Result {
+        let fold = if nest.kind == NestKind::Ordered { "in order" } else { "fold" };
         let loops =
-            nest.kept.iter().map(|own| ("for", own)).chain(nest.reduced.iter().map(|own| ("fold", own)));
+            nest.kept.iter().map(|own| ("for", own)).chain(nest.reduced.iter().map(|own| (fold, own)));
         let header = list(loops.map(|(word, own)| {
-            format!(
-                "{word} {}{} < {}",
-                if nest.vector == Some(own.counter) { "vector " } else { "" },
-                own.counter,
-                own.extent
-            )
+            let manner = match (nest.kind, nest.jams.iter().find(|jam| jam.counter == own.counter)) {
+                (_, Some(jam)) => format!("{} at once ", jam.copies),
+                _ if nest.vector != Some(own.counter) => String::new(),
+                (NestKind::Contraction { vectors: vectors @ 2.., .. }, _) => format!("{vectors} vectors "),
+                _ => "vector ".into(),
+            };
+            format!("{word} {manner}{} < {}", own.counter, own.extent)
         }));
-        line(f, depth, if header.is_empty() { "once" } else { &header })?;
+        let reuse =
+            nest.reuse_key.as_ref().map(|key| format!("unless {key} is unchanged, ")).unwrap_or_default();
+        line(f, depth, reuse + if header.is_empty() { "once" } else { &header })?;
         for (number, expr) in nest.body.exprs.iter().enumerate() {
             let text = match expr {
                 Expr::Constant(literal) => format!("%{number} = {literal:?}"),
@@ -92,7 +96,11 @@ impl Plan {
                     "{} {} {}({})",
                     list(reduction.outputs.iter().map(|to| self.element(to))),
                     if reduction.accumulate { "+=" } else { "=" },
-                    if matches!(reduction.combine, Combine::FloatSum) { "sum" } else { "reduce" },
+                    match reduction.combine {
+                        Combine::FloatSum => "sum",
+                        Combine::Products => "dot",
+                        Combine::Function(_) => "reduce",
+                    },
                     list(&reduction.inputs),
                 ),
             };

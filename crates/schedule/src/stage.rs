@@ -43,6 +43,11 @@ impl Tensors {
         Address { buffer: element.buffer, offset: steps.map(|(index, stride)| index * stride).sum() }
     }
 
+    /// A scratch buffer of so many elements.
+    pub fn add_scratch(&mut self, dtype: DType, elements: Size) -> BufferId {
+        self.add(Tensor { dtype, place: Place::Scratch, shape: vec![elements], strides: vec![Size::ONE] })
+    }
+
     pub fn into_buffers(self) -> Vec<Buffer> {
         let buffer = |Tensor { dtype, place, shape, strides }| {
             let last: Size =
@@ -79,13 +84,44 @@ pub(crate) struct Stage {
     pub axes: Vec<Axis>,
     /// Those of the axes that are folded away.
     pub reduced: Vec<Axis>,
+    /// Whether the reduced axes have to be walked in their order, by one thread.
+    pub ordered: bool,
     pub body: Body<Element>,
     pub origins: Vec<Arc<Origin>>,
 }
 
 impl Stage {
     pub fn work(&self, axes: &Axes) -> Size {
-        axes.volume(&self.axes) * cost::of_body(&self.body)
+        let points = axes.volume(&self.axes);
+        match self.sides(axes) {
+            Some([a, b]) => {
+                let without = |side: &[Axis]| {
+                    axes.volume(axes.leaves(&self.axes).iter().filter(|axis| !side.contains(axis)))
+                };
+                points + (without(&a) + without(&b)) * cost::STREAMED_FACTOR
+            }
+            None => points * cost::of_body(&self.body),
+        }
+    }
+
+    /// For a sum of products, the kept leaves along which only the first factor varies, and only the second.
+    pub fn sides(&self, axes: &Axes) -> Option<[Vec<Axis>; 2]> {
+        let factors = self.body.factors()?.map(|factor| self.body.extract(factor));
+        let varies = |factor: &Body<Element>, axis| {
+            factor
+                .loads()
+                .flat_map(|element| &element.index)
+                .chain(factor.indices())
+                .any(|index| index.mentions(axis))
+        };
+        Some([0, 1].map(|own| {
+            let is_own = |axis: &Axis| {
+                !self.reduced.contains(axis)
+                    && varies(&factors[own], *axis)
+                    && !varies(&factors[1 - own], *axis)
+            };
+            axes.leaves(&self.axes.iter().copied().filter(is_own).collect::<Vec<_>>())
+        }))
     }
 
     /// Rewrites the stage in terms of leaves.

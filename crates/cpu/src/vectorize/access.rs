@@ -5,7 +5,7 @@ use primfuse_schedule::Address;
 
 use super::index::{Pointer, Progression};
 use super::pack::Pack;
-use super::{STAGING, Vectorizer};
+use super::{HEADER, Vectorizer};
 use crate::memory::CACHE_LINE;
 use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, VECTOR_BYTES};
 
@@ -23,12 +23,12 @@ fn lane_bytes(dtype: DType) -> usize {
 }
 
 impl Vectorizer<'_> {
-    fn read(&mut self, pointer: Pointer, format: Format, mask: &[Reg]) -> Reg {
+    pub(super) fn read(&mut self, pointer: Pointer, format: Format, mask: &[Reg]) -> Reg {
         self.b.pure(Op::Load(pointer.access(format)), &pointer.operands(mask))
     }
 
     /// Reads memory that this nest also writes.
-    fn read_again(&mut self, pointer: Pointer, format: Format) -> Reg {
+    pub(super) fn read_again(&mut self, pointer: Pointer, format: Format) -> Reg {
         self.b.pinned(Op::Load(pointer.access(format)), &pointer.operands(&[]))
     }
 
@@ -43,18 +43,26 @@ impl Vectorizer<'_> {
         (0..count).map(|reg| self.displaced(first, (reg * bytes) as i64)).collect()
     }
 
-    /// The address of each lane that is in use, if their number is known.
-    fn lane_pointers(&mut self, address: &Address, stride: &Size, dtype: DType) -> Option<Vec<Pointer>> {
-        let count = match self.step.active {
-            Some(active) => self.b.as_int(active)? as usize,
-            None => self.step.vectors * LANES,
-        };
+    /// The address of each lane. Those past the end of a tail are left out, or else repeat the last.
+    pub(super) fn lane_pointers(&mut self, address: &Address, stride: &Size, dtype: DType) -> Vec<Pointer> {
         let (first, step) = (self.pointer(address), self.size(&(stride * dtype.bytes() as i64)));
-        Some(
-            std::iter::successors(Some(first), |&pointer| Some(self.advanced(pointer, step)))
-                .take(count)
-                .collect(),
-        )
+        let count = match self.step.active.map(|active| (active, self.b.as_int(active))) {
+            None => self.step.vectors * LANES,
+            Some((_, Some(active))) => active as usize,
+            Some((active, None)) => {
+                let last = self.b.add_int(active, -1);
+                let pointer = |lane: usize| {
+                    let lane = self.b.int(lane as i64);
+                    let lane = self.b.int_op(IntOp::Min, lane, last);
+                    let bytes = self.b.int_op(IntOp::Mul, lane, step);
+                    self.advanced(first, bytes)
+                };
+                return (0..LANES - 1).map(pointer).collect();
+            }
+        };
+        std::iter::successors(Some(first), |&pointer| Some(self.advanced(pointer, step)))
+            .take(count)
+            .collect()
     }
 
     pub(super) fn load(&mut self, address: &Address) -> Pack {
@@ -77,9 +85,10 @@ impl Vectorizer<'_> {
                 };
                 Some(Pack::new(dtype, pointers.into_iter().enumerate().map(read).collect()))
             }
-            Progression::Linear(stride) => {
-                self.lane_pointers(address, &stride, dtype).map(|lanes| self.blend(&lanes, dtype))
-            }
+            Progression::Linear(stride) => self.load_transposed(address, &stride, dtype).or_else(|| {
+                let lanes = self.lane_pointers(address, &stride, dtype);
+                Some(self.blend(&lanes, dtype))
+            }),
             Progression::Irregular => None,
         };
         let raw = raw.unwrap_or_else(|| {
@@ -93,6 +102,10 @@ impl Vectorizer<'_> {
 
     /// Asks once for each cache line that a load of the address would start in.
     pub(super) fn prefetch(&mut self, address: &Address) {
+        // One request serves all copies of the innermost jam.
+        if self.jams.last().is_some_and(|jam| jam.copy > 0) {
+            return;
+        }
         let bytes = match self.progression(&address.offset) {
             Progression::Uniform => 1,
             Progression::Linear(stride) if stride == Size::ONE => {
@@ -137,8 +150,12 @@ impl Vectorizer<'_> {
             {
                 return self.store_contiguous(address, value);
             }
-            Progression::Linear(stride) => self.lane_pointers(address, &stride, dtype),
-            Progression::Irregular => None,
+            Progression::Linear(stride)
+                if self.step.active.is_none_or(|active| self.b.as_int(active).is_some()) =>
+            {
+                Some(self.lane_pointers(address, &stride, dtype))
+            }
+            _ => None,
         };
         let staged = self.stage(0, value);
         match lanes {
@@ -176,18 +193,28 @@ impl Vectorizer<'_> {
     /// Where in the scratch the value with this number is staged.
     fn staging_slot(&mut self, slot: usize) -> i64 {
         let bytes = 2 * self.step.vectors * VECTOR_BYTES;
-        self.reserved = self.reserved.max(STAGING + (slot + 1) * bytes);
-        (STAGING + slot * bytes) as i64
+        self.reserved = self.reserved.max(HEADER + (slot + 1) * bytes);
+        (HEADER + slot * bytes) as i64
     }
 
     /// Stores the value's registers in the scratch, and says where.
-    fn stage(&mut self, slot: usize, value: &Pack) -> i64 {
+    pub(super) fn stage(&mut self, slot: usize, value: &Pack) -> i64 {
         let start = self.staging_slot(slot);
         for (number, &reg) in value.regs.iter().enumerate() {
             let pointer = self.pointer_at(self.scratch, start + (number * VECTOR_BYTES) as i64);
             self.write(pointer, Format::Whole, &[reg]);
         }
         start
+    }
+
+    /// Reads a staged value back.
+    pub(super) fn unstage(&mut self, start: i64, dtype: DType) -> Pack {
+        let count = self.step.vectors * lane_bytes(dtype) / 4;
+        let read = |reg: usize| {
+            let pointer = self.pointer_at(self.scratch, start + (reg * VECTOR_BYTES) as i64);
+            self.read_again(pointer, Format::Whole)
+        };
+        Pack::new(dtype, (0..count).map(read).collect())
     }
 
     /// A loop over the lanes in use, in which every symbol has the value of that lane.
@@ -218,12 +245,7 @@ impl Vectorizer<'_> {
             let (bits, pointer) = (lane_value(this), this.indexed(this.scratch, lane, bytes, start));
             this.write(pointer, Format::Int { bytes }, &[bits]);
         });
-        let count = self.step.vectors * lane_bytes(dtype) / 4;
-        let read = |reg: usize| {
-            let pointer = self.pointer_at(self.scratch, start + (reg * VECTOR_BYTES) as i64);
-            self.read_again(pointer, Format::Whole)
-        };
-        let value = Pack::new(dtype, (0..count).map(read).collect());
+        let value = self.unstage(start, dtype);
         // Lanes out of use hold stale bits, which could be slow denormals.
         self.active_mask(value.wide).map_or(value.clone(), |mask| self.lanes(LaneOp::And, &[&mask, &value]))
     }

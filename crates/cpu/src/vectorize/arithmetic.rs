@@ -121,7 +121,7 @@ impl Vectorizer<'_> {
         self.lanes(LaneOp::Or, &[&is_nan, &extreme])
     }
 
-    fn fma(&mut self, a: &Pack, b: &Pack, c: &Pack) -> Pack {
+    pub(super) fn fma(&mut self, a: &Pack, b: &Pack, c: &Pack) -> Pack {
         let [(a, a_negated), (b, b_negated), (c, negate_addend)] =
             [a, b, c].map(|x| self.flipped(x, sign_bit(x)).map_or((x.clone(), false), |plain| (plain, true)));
         self.lanes(LaneOp::Fma { negate_product: a_negated != b_negated, negate_addend }, &[&a, &b, &c])

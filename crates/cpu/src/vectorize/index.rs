@@ -55,7 +55,7 @@ impl Vectorizer<'_> {
             Atom::Min(a, b) => (IntOp::Min, a, b),
             Atom::Max(a, b) => (IntOp::Max, a, b),
         };
-        let (a, b) = (self.size(a), self.size(b));
+        let (a, b) = (self.plain_size(a), self.plain_size(b));
         self.b.int_op(op, a, b)
     }
 
@@ -97,6 +97,11 @@ impl Vectorizer<'_> {
     }
 
     pub(super) fn size(&mut self, size: &Size) -> Reg {
+        let size = self.in_this_copy(size);
+        self.plain_size(&size)
+    }
+
+    fn plain_size(&mut self, size: &Size) -> Reg {
         let (products, constant) = (self.products(size), self.b.int(size.constant_term()));
         self.sum(constant, &products)
     }
@@ -137,7 +142,7 @@ impl Vectorizer<'_> {
         if buffer.place == Place::Scratch {
             start = self.b.int_op(IntOp::Add, self.scratch, start);
         }
-        let bytes = &address.offset * buffer.dtype.bytes() as i64;
+        let bytes = self.in_this_copy(&address.offset) * buffer.dtype.bytes() as i64;
         let mut displacement = bytes.constant_term();
         let mut products = self.products(&bytes);
         products.retain(|&(variable, coefficient)| {

@@ -6,10 +6,13 @@
 
 mod access;
 mod arithmetic;
+mod contraction;
 mod convert;
 mod function;
 mod index;
+mod jam;
 mod loops;
+mod nest;
 mod pack;
 
 use std::sync::Arc;
@@ -18,6 +21,7 @@ use primfuse_ir::{Error, Size, Symbol};
 use primfuse_schedule::{BufferId, Kernel, Plan, Statement};
 use rustc_hash::FxHashMap;
 
+use self::jam::OpenJam;
 use self::pack::Pack;
 use crate::vir::{Builder, Function, Reg};
 
@@ -39,8 +43,9 @@ pub(crate) enum Argument {
     Size(Size),
 }
 
-/// Where in the scratch vectors are taken apart and put together.
-const STAGING: usize = 64;
+/// The first bytes of the scratch hold the status, and then the key under which each reusable nest last ran,
+/// plus one. A thread clears them before its first task of a launch. What follows is for staging vectors.
+pub(crate) const HEADER: usize = 256;
 
 /// The part of the vector loop that is being emitted.
 #[derive(Clone, Copy)]
@@ -64,6 +69,9 @@ struct Vectorizer<'a> {
     arguments: Vec<Argument>,
     checks: Vec<Arc<Error>>,
     reserved: usize,
+    reusable_nests: usize,
+    /// The jammed loops that are open, outermost first.
+    jams: Vec<OpenJam>,
     /// The kernel's symbols. That of the vector loop has the value of the first lane.
     symbols: FxHashMap<Symbol, Reg>,
     /// Those of its symbols that come from data and differ from lane to lane.
@@ -80,7 +88,9 @@ pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
         scratch,
         arguments: Vec::new(),
         checks: Vec::new(),
-        reserved: STAGING,
+        reserved: HEADER,
+        reusable_nests: 0,
+        jams: Vec::new(),
         symbols: FxHashMap::default(),
         lane_symbols: Vec::new(),
         step: Step::SCALAR,
@@ -106,12 +116,7 @@ impl Vectorizer<'_> {
                 Statement::Loop(own, body) => {
                     _ = self.serial_loop(own, Vec::new(), |this, _| this.statements(body))
                 }
-                Statement::Nest(nest) => {
-                    // Memory changes between nests, so no load may be shared or hoisted across them.
-                    self.b.begin(true);
-                    self.nest(nest);
-                    self.b.end_scope();
-                }
+                Statement::Nest(nest) => self.nest(nest),
             }
         }
         self.b.end_scope();

@@ -128,7 +128,7 @@ impl Builder {
         let all_uniform = |wide| operands.iter().all(|&operand| self.is_uniform(operand, wide));
         let uniform = match op {
             Op::Splat(_) => true,
-            Op::Load(access) => matches!(access.format, Format::Repeated { .. }),
+            Op::Load(access) => matches!(access.format, Format::Repeated { bytes: ..=8 }),
             Op::Lanes(_, from) | Op::Widen { from, .. } => all_uniform(from.is_wide()),
             Op::Narrow { .. } => operands[0] == operands[1] && all_uniform(true),
             Op::Convert { .. } | Op::HalfToFloat | Op::FloatToHalf => all_uniform(false),
@@ -189,7 +189,7 @@ impl Builder {
         block
     }
 
-    /// The block runs once, and its registers are not used after it.
+    /// The block runs once. After it, its registers may only be carried by a loop.
     pub fn end_scope(&mut self) {
         self.end().insts.into_iter().for_each(|inst| self.push(inst));
     }

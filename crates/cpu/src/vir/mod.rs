@@ -111,7 +111,7 @@ pub(crate) enum Format {
     },
     /// Float16s, converted to or from `F32` lanes.
     Half,
-    /// One element of 1, 2, 4 or 8 bytes, loaded into every position of the vector.
+    /// One element of 1, 2, 4, 8 or 16 bytes, loaded into every position of the vector.
     Repeated {
         bytes: u8,
     },
@@ -157,6 +157,11 @@ pub(crate) enum Op {
     Swap {
         bytes: u8,
     },
+    /// Within each 16 bytes: alternates the 4- or 8-byte lanes of the low or high halves of two vectors.
+    Interleave {
+        wide: bool,
+        high: bool,
+    },
     /// Takes the 32-bit lanes whose bit is set from the second operand.
     Blend {
         lanes: u8,
@@ -175,6 +180,7 @@ pub(crate) enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Condition {
     Less(Reg, Reg),
+    NotEqual(Reg, Reg),
     /// Whether any lane of a mask is set.
     Any(Reg),
 }
@@ -247,7 +253,7 @@ impl Function {
 impl Condition {
     pub fn operands(self) -> [Reg; 2] {
         match self {
-            Condition::Less(a, b) => [a, b],
+            Condition::Less(a, b) | Condition::NotEqual(a, b) => [a, b],
             Condition::Any(mask) => [mask, mask],
         }
     }

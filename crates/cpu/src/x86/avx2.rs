@@ -201,6 +201,13 @@ impl Selector<'_> {
             Op::Blend { lanes } => {
                 self.binary(VEX_Vpblendd_ymm_ymm_ymmm256_imm8, first, operands[1], &[byte(lanes)])
             }
+            Op::Interleave { wide, high } => {
+                let codes = [
+                    [VEX_Vpunpckldq_ymm_ymm_ymmm256, VEX_Vpunpckhdq_ymm_ymm_ymmm256],
+                    [VEX_Vpunpcklqdq_ymm_ymm_ymmm256, VEX_Vpunpckhqdq_ymm_ymm_ymmm256],
+                ];
+                self.binary(codes[usize::from(wide)][usize::from(high)], first, operands[1], &[])
+            }
             Op::Swap { bytes } => {
                 let source = ymm(self.register(first));
                 match bytes {
@@ -384,7 +391,8 @@ impl Selector<'_> {
             Format::Repeated { bytes: 1 } => (VEX_Vpbroadcastb_ymm_xmmm8, Ymm),
             Format::Repeated { bytes: 2 } => (VEX_Vpbroadcastw_ymm_xmmm16, Ymm),
             Format::Repeated { bytes: 4 } => (VEX_Vbroadcastss_ymm_m32, Ymm),
-            Format::Repeated { .. } => (VEX_Vbroadcastsd_ymm_m64, Ymm),
+            Format::Repeated { bytes: 8 } => (VEX_Vbroadcastsd_ymm_m64, Ymm),
+            Format::Repeated { .. } => (VEX_Vbroadcastf128_ymm_m128, Ymm),
             Format::Int { bytes: 1 } => (Movzx_r32_rm8, Dword),
             Format::Int { bytes: 2 } => (Movzx_r32_rm16, Dword),
             Format::Int { bytes: 4 } => (Mov_r32_rm32, Dword),

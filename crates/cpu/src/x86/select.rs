@@ -237,7 +237,7 @@ impl Selector<'_> {
     fn branch(&mut self, condition: Condition) -> Block {
         self.flush_loads();
         let kind = match condition {
-            Condition::Less(a, b) => {
+            Condition::Less(a, b) | Condition::NotEqual(a, b) => {
                 let a = Arg::Use(self.register(a), Width::Qword);
                 match self.small_int(b) {
                     Some(b) => self.emit(Code::Cmp_rm64_imm32, &[a, Arg::Plain(Slot::Dword(b))]),
@@ -246,7 +246,10 @@ impl Selector<'_> {
                         self.emit(Code::Cmp_r64_rm64, &[a, b]);
                     }
                 }
-                Kind::Branch(Code::Jl_rel32_64, Code::Jge_rel32_64)
+                match condition {
+                    Condition::Less(..) => Kind::Branch(Code::Jl_rel32_64, Code::Jge_rel32_64),
+                    _ => Kind::Branch(Code::Jne_rel32_64, Code::Je_rel32_64),
+                }
             }
             Condition::Any(mask) => {
                 let mask = Arg::Use(self.register(mask), Width::Ymm);

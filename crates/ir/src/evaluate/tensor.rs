@@ -33,15 +33,45 @@ impl Array {
         Self { dtype, shape: shape.to_vec(), elements: elements.collect() }
     }
 
-    /// The element whose coordinate in each dim is `coordinate(dim)`.
-    fn get(&self, coordinate: impl Fn(usize) -> usize) -> Literal {
+    /// Where the element lies whose coordinate in each dim is `coordinate(dim)`.
+    fn position(&self, coordinate: impl Fn(usize) -> usize) -> usize {
         let mut position = 0;
         for (dim, &extent) in self.shape.iter().enumerate() {
             let coordinate = coordinate(dim);
             assert!(coordinate < extent, "{coordinate} is outside dim {dim} of {:?}", self.shape);
             position = position * extent + coordinate;
         }
-        self.elements[position]
+        position
+    }
+
+    fn get(&self, coordinate: impl Fn(usize) -> usize) -> Literal {
+        self.elements[self.position(coordinate)]
+    }
+
+    /// Puts each update, in order, where `coordinate(its own coordinates, dim)` says.
+    fn update(
+        &mut self,
+        updates: &Array,
+        combine: Option<Binary>,
+        coordinate: impl Fn(&[usize], usize) -> usize,
+    ) {
+        Array::from_fn(self.dtype, &updates.shape, |at| {
+            let (position, new) = (self.position(|dim| coordinate(at, dim)), updates.get(|dim| at[dim]));
+            let old = self.elements[position];
+            self.elements[position] =
+                combine.map_or(new, |op| element(&Elementwise::Binary(op), &[old, new], 0));
+            new
+        });
+    }
+
+    fn volume(&self, dims: &[usize]) -> usize {
+        dims.iter().map(|&dim| self.shape[dim]).product()
+    }
+
+    /// With the folded dims last, each result element comes from one row.
+    fn with_last(&self, dims: &[usize]) -> Array {
+        let kept = (0..self.shape.len()).filter(|dim| !dims.contains(dim));
+        self.transpose(&kept.chain(dims.iter().copied()).collect::<Vec<_>>())
     }
 
     fn transpose(&self, permutation: &[usize]) -> Array {
@@ -143,7 +173,53 @@ impl Evaluator<'_> {
                 })
             }
             Prim::Concat { dim } => fill(&mut |at| concatenated(&operands, *dim, at)),
-            Prim::Gather { coordinates } => fill(&mut |at| gathered(&operands, coordinates, at)),
+            Prim::Windows(windows) => fill(&mut |at| {
+                let (positions, within) = at.split_at(operands[0].shape.len());
+                operands[0].get(|dim| {
+                    match windows.iter().zip(within).find(|(window, _)| window.dim == dim) {
+                        Some((window, within)) => {
+                            positions[dim] * window.step as usize + within * window.dilation as usize
+                        }
+                        None => positions[dim],
+                    }
+                })
+            }),
+            Prim::Pad { starts, fill: literal } => {
+                let starts = self.sizes(starts);
+                let mut padded = fill(&mut |_| *literal);
+                padded[0].update(&operands[0], None, |at, dim| starts[dim] as usize + at[dim]);
+                padded
+            }
+            Prim::UpdateSlice { starts, steps } => {
+                let (starts, mut base) = (self.sizes(starts), Array::clone(&operands[0]));
+                base.update(&operands[1], None, |at, dim| {
+                    (starts[dim] + at[dim] as i64 * steps[dim]) as usize
+                });
+                vec![base]
+            }
+            Prim::Gather { coordinates } => fill(&mut |at| {
+                operands[0].get(|dim| locate(coordinates[dim], operands[0].shape[dim], &operands[1..], at))
+            }),
+            Prim::Scatter { coordinates, combine } => {
+                let mut base = Array::clone(&operands[0]);
+                base.update(&operands[1], *combine, |at, dim| {
+                    locate(coordinates[dim], operands[0].shape[dim], &operands[2..], at)
+                });
+                vec![base]
+            }
+            Prim::Dot { dims } => {
+                let ([a, b], length) =
+                    ([0, 1].map(|n| operands[n].with_last(dims)), operands[0].volume(dims));
+                let mut starts = (0..).map(|row| row * length);
+                fill(&mut |_| {
+                    let row = starts.next().map_or(0..0, |start| start..start + length);
+                    Literal::from_f64(
+                        a.dtype,
+                        accurate_sum(row.map(|at| a.elements[at].to_f64() * b.elements[at].to_f64())) + 0.0,
+                    )
+                })
+            }
+            Prim::Scan { dim, identity } => self.scan(node, *dim, identity, &operands),
             Prim::Reduce { dims, identity } => self.reduce(node, dims, identity, &operands),
             Prim::Check(_) if operands[0].is_all_true() => Vec::new(),
             Prim::Check(error) => return Err(Error::clone(error)),
@@ -182,11 +258,8 @@ impl Evaluator<'_> {
         operands: &[Rc<Array>],
     ) -> Vec<Array> {
         let (combine, shape) = (&node.regions[0], self.shape(node.results[0]));
-        // With the folded dims last, each result element comes from one row.
-        let kept = (0..operands[0].shape.len()).filter(|dim| !dims.contains(dim));
-        let order: Vec<usize> = kept.chain(dims.iter().copied()).collect();
-        let operands: Vec<Array> = operands.iter().map(|operand| operand.transpose(&order)).collect();
-        let length: usize = operands[0].shape[shape.len()..].iter().product();
+        let length = operands[0].volume(dims);
+        let operands: Vec<Array> = operands.iter().map(|operand| operand.with_last(dims)).collect();
 
         let empty = |x: &Literal| Array { dtype: x.dtype(), shape: shape.clone(), elements: Vec::new() };
         let mut results: Vec<Array> = identity.iter().map(empty).collect();
@@ -202,6 +275,28 @@ impl Evaluator<'_> {
             };
             for (result, element) in results.iter_mut().zip(folded) {
                 result.elements.push(element);
+            }
+        }
+        results
+    }
+
+    fn scan(&self, node: &Node, dim: usize, identity: &[Literal], operands: &[Rc<Array>]) -> Vec<Array> {
+        let mut results: Vec<Array> = operands.iter().map(|operand| Array::clone(operand)).collect();
+        let mut evaluator = ScalarEvaluator::new(self.graph);
+        let stride: usize = operands[0].shape[dim + 1..].iter().product();
+        for at in 0..operands[0].elements.len() {
+            let is_first = (at / stride).is_multiple_of(operands[0].shape[dim]);
+            let before = |(result, &identity): (&Array, _)| {
+                if is_first { identity } else { result.elements[at - stride] }
+            };
+            let args: Vec<Literal> = results
+                .iter()
+                .zip(identity)
+                .map(before)
+                .chain(operands.iter().map(|x| x.elements[at]))
+                .collect();
+            for (result, total) in results.iter_mut().zip(evaluator.region(&node.regions[0], &args)) {
+                result.elements[at] = total;
             }
         }
         results
@@ -242,12 +337,11 @@ fn concatenated(pieces: &[Rc<Array>], along: usize, at: &[usize]) -> Literal {
     pieces[piece].get(|dim| if dim == along { within } else { at[dim] })
 }
 
-fn gathered(operands: &[Rc<Array>], coordinates: &[Coordinate], at: &[usize]) -> Literal {
-    let source = &operands[0];
-    source.get(|dim| match coordinates[dim] {
+fn locate(coordinate: Coordinate, extent: usize, indices: &[Rc<Array>], at: &[usize]) -> usize {
+    match coordinate {
         Coordinate::Dim(own) => at[own],
         Coordinate::Operand(number) => {
-            operands[number].get(|own| at[own]).to_i64().clamp(0, source.shape[dim] as i64 - 1) as usize
+            indices[number - 1].get(|own| at[own]).to_i64().clamp(0, extent as i64 - 1) as usize
         }
-    })
+    }
 }

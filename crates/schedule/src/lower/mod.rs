@@ -1,5 +1,8 @@
 //! Makes a stage for each stored value, following the others back through index arithmetic.
 
+mod in_place;
+mod inline;
+
 use std::sync::Arc;
 
 use primfuse_ir::{
@@ -8,6 +11,7 @@ use primfuse_ir::{
 };
 use rustc_hash::FxHashMap;
 
+use self::in_place::BaseCopy;
 use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::stage::{Element, Stage, Tensor, Tensors};
@@ -23,6 +27,7 @@ pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, T
         stored: vec![None; graph.value_count()],
         results: FxHashMap::default(),
         stages: Vec::new(),
+        base_copies: Vec::new(),
         current: StageInProgress::default(),
     };
     for (number, (&param, strides)) in graph.body.params.iter().zip(&program.input_strides).enumerate() {
@@ -37,7 +42,7 @@ pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, T
             }
         }
     }
-    for node in materialize::stored_nodes(graph) {
+    for node in materialize::stored_nodes(graph, &program.guards) {
         lowering.node(node)?;
     }
     for (value, buffer) in copies {
@@ -50,6 +55,7 @@ pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, T
 #[derive(Default)]
 struct StageInProgress {
     axes: Vec<Axis>,
+    ordered: bool,
     builder: BodyBuilder<Element>,
     evaluated: FxHashMap<(Value, Vec<Size>), Operand>,
     origins: Vec<Arc<Origin>>,
@@ -64,6 +70,7 @@ struct Lowering<'a> {
     /// The values that are computed straight into a result of the program.
     results: FxHashMap<Value, BufferId>,
     stages: Vec<Stage>,
+    base_copies: Vec<BaseCopy>,
     current: StageInProgress,
 }
 
@@ -99,14 +106,17 @@ impl Lowering<'_> {
     }
 
     fn finish(&mut self, sinks: Vec<Sink<Element>>, reduced: Vec<Axis>) {
-        let StageInProgress { axes, mut builder, origins, .. } = std::mem::take(&mut self.current);
+        let StageInProgress { axes, ordered, mut builder, origins, .. } = std::mem::take(&mut self.current);
         builder.body.sinks = sinks;
-        let mut stage = Stage { axes, reduced, body: builder.body, origins };
+        let mut stage = Stage { axes, reduced, ordered, body: builder.body, origins };
         stage.resolve(self.axes);
         let is_laid_out = |tensor: &Tensor| tensor.strides.len() == tensor.shape.len();
         let known = stage.body.accesses().filter(|element| is_laid_out(&self.tensors[element.buffer]));
         let offsets: Vec<Size> = known.map(|element| self.tensors.address(element).offset).collect();
-        stage.axes = self.axes.memory_order(&stage.axes, &offsets);
+        // A contraction can give any layout, and the order of its result's dims says which is wanted.
+        if stage.body.factors().is_none() {
+            stage.axes = self.axes.memory_order(&stage.axes, &offsets);
+        }
         for Element { buffer, index } in stage.body.stores() {
             if !is_laid_out(&self.tensors[*buffer]) {
                 // A dim that this stage does not walk, such as that of a thin piece to concatenate, stays outside.
@@ -127,7 +137,33 @@ impl Lowering<'_> {
                 let message = format!("`{}` needs control flow over whole tensors", node.origin.operator);
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            Prim::Reduce { dims, identity } => self.reduce(node, dims, identity, &buffers),
+            Prim::Reduce { dims, identity } => {
+                let combine = if is_float_sum(graph, &node.regions[0]) {
+                    Combine::FloatSum
+                } else {
+                    function(graph, &node.regions[0])
+                };
+                self.fold(node, dims, identity, combine, &buffers);
+            }
+            Prim::Scan { dim, identity } => {
+                self.fold(node, &[*dim], identity, function(graph, &node.regions[0]), &buffers)
+            }
+            Prim::Dot { dims } => {
+                let zero = Literal::from_i64(graph[node.results[0]].dtype, 0);
+                self.fold(node, dims, &[zero], Combine::Products, &buffers);
+            }
+            Prim::Pad { starts, fill } => self.pad(node, starts, *fill, buffers[0]),
+            Prim::UpdateSlice { starts, steps } => {
+                self.update(node, buffers[0], None, &[], |_, index| inline::sliced(index, starts, steps));
+            }
+            Prim::Scatter { coordinates, combine } => {
+                let dims = 0..graph[node.operands[1]].shape.len();
+                let colliding: Vec<usize> =
+                    dims.filter(|&dim| !coordinates.contains(&Coordinate::Dim(dim))).collect();
+                self.update(node, buffers[0], *combine, &colliding, |this, index| {
+                    this.locate(coordinates, &node.operands[2..], index, &graph[node.results[0]].shape)
+                });
+            }
             Prim::Concat { dim } => {
                 let mut start = Size::ZERO;
                 for &piece in &node.operands {
@@ -170,7 +206,75 @@ impl Lowering<'_> {
         }
     }
 
-    fn reduce(&mut self, node: &Node, dims: &[usize], identity: &[Literal], buffers: &[BufferId]) {
+    /// Fills only the border, so that each element is written once.
+    fn pad(&mut self, node: &Node, starts: &[Size], fill: Literal, buffer: BufferId) {
+        let (inner, mut shape) =
+            (&self.graph[node.operands[0]].shape, self.graph[node.results[0]].shape.clone());
+        self.note(node);
+        self.copy(node.operands[0], buffer, |index| {
+            index.iter_mut().zip(starts).for_each(|(own, start)| *own = &*own + start)
+        });
+        for dim in 0..shape.len() {
+            let end = &starts[dim] + &inner[dim];
+            let after = &shape[dim] - &end;
+            // Each is a start, a width, and how many such borders lie `end` apart.
+            let borders = if after == starts[dim] {
+                vec![(Size::ZERO, after, 2)]
+            } else {
+                vec![(Size::ZERO, starts[dim].clone(), 1), (end.clone(), after, 1)]
+            };
+            for (start, width, count) in borders {
+                shape[dim] = width;
+                let Some(mut index) = self.begin(&[&[count.into()], &shape[..]].concat()) else { continue };
+                let side = index.remove(0);
+                (0..dim).for_each(|done| index[done] = &index[done] + &starts[done]);
+                index[dim] = &index[dim] + start + side * &end;
+                let value = self.current.builder.push(Expr::Constant(fill));
+                self.note(node);
+                self.finish(vec![Sink::Store(Element { buffer, index }, value)], Vec::new());
+            }
+            shape[dim] = inner[dim].clone();
+        }
+    }
+
+    /// Copies the first operand, and puts each element of the second where `target` says. Along the `colliding`
+    /// dims, several may go to one place.
+    fn update(
+        &mut self,
+        node: &Node,
+        buffer: BufferId,
+        combine: Option<Binary>,
+        colliding: &[usize],
+        target: impl FnOnce(&mut Self, &[Size]) -> Vec<Size>,
+    ) {
+        let (base, stage) = (node.operands[0], self.stages.len());
+        self.note(node);
+        self.copy(base, buffer, |_| {});
+        if let Some(from) = self.stored[base.index()].filter(|_| self.stages.len() > stage) {
+            self.base_copies.push(BaseCopy { stage, from, to: buffer });
+        }
+        let Some(index) = self.begin(&self.graph[node.operands[1]].shape) else { return };
+        self.note(node);
+        let (mut value, element) =
+            (self.evaluate(node.operands[1], &index), Element { buffer, index: target(self, &index) });
+        // Even where it goes unused, this load orders the stage after the copy.
+        let old = self.current.builder.push(Expr::Load(element.clone()));
+        if let Some(op) = combine {
+            value = self.current.builder.push(Expr::Apply(Elementwise::Binary(op), vec![old, value]));
+        }
+        let reduced: Vec<Axis> = colliding.iter().filter_map(|&dim| index[dim].as_symbol()).collect();
+        self.current.ordered = !reduced.is_empty();
+        self.finish(vec![Sink::Store(element, value)], reduced);
+    }
+
+    fn fold(
+        &mut self,
+        node: &Node,
+        dims: &[usize],
+        identity: &[Literal],
+        combine: Combine,
+        buffers: &[BufferId],
+    ) {
         let graph = self.graph;
         self.note(node);
         let at = |index: &[Size]| {
@@ -178,20 +282,13 @@ impl Lowering<'_> {
         };
         if let Some(index) = self.begin(&graph[node.operands[0]].shape) {
             let inputs = node.operands.iter().map(|&operand| self.evaluate(operand, &index)).collect();
-            let kept: Vec<Size> =
-                (0..index.len()).filter(|dim| !dims.contains(dim)).map(|dim| index[dim].clone()).collect();
-            let combine = combine(graph, &node.regions[0]);
-            let reduction = Reduction {
-                combine,
-                identity: identity.to_vec(),
-                inputs,
-                outputs: at(&kept),
-                accumulate: false,
-            };
-            self.finish(
-                vec![Sink::Reduce(reduction)],
-                dims.iter().filter_map(|&dim| index[dim].as_symbol()).collect(),
-            );
+            self.current.ordered = matches!(node.prim, Prim::Scan { .. });
+            let kept = (0..index.len()).filter(|dim| self.current.ordered || !dims.contains(dim));
+            let outputs = at(&kept.map(|dim| index[dim].clone()).collect::<Vec<_>>());
+            let reduction =
+                Reduction { combine, identity: identity.to_vec(), inputs, outputs, accumulate: false };
+            let reduced = dims.iter().filter_map(|&dim| index[dim].as_symbol()).collect();
+            self.finish(vec![Sink::Reduce(reduction)], reduced);
         } else if let Some(index) = self.begin(&graph[node.results[0]].shape) {
             let fill = |(element, &literal)| {
                 Sink::Store(element, self.current.builder.push(Expr::Constant(literal)))
@@ -201,142 +298,24 @@ impl Lowering<'_> {
         }
     }
 
-    /// Copies new contents over the inputs, each as soon as the old ones are dead and every check has passed.
-    /// Where the new contents are computed element by element from the old, fusion makes this an update in place.
-    fn overwrite_inputs(&mut self, program: &Program) {
-        let mut updates = Vec::new();
-        for (&value, destination) in self.graph.body.results.iter().zip(&program.destinations) {
-            match *destination {
-                Destination::Input(input) if value != self.graph.body.params[input] => {
-                    if self.graph.producer(value).is_none() {
-                        let snapshot = self.temporary(value);
-                        self.copy(value, snapshot, |_| {});
-                        self.stored[value.index()] = Some(snapshot);
-                    }
-                    updates.push((value, BufferId(input)));
-                }
-                _ => {}
-            }
-        }
-        let first_update = self.stages.len();
-        for (value, input) in updates {
-            self.copy(value, input, |_| {});
-        }
-        if program.inputs_overlap {
-            return;
-        }
-        let mut last_use = FxHashMap::default();
-        let mut last_check = 0;
-        let mut positions: Vec<usize> = (0..first_update).collect();
-        for (position, stage) in self.stages[..first_update].iter().enumerate() {
-            let inputs =
-                stage.body.loads().filter(|at| matches!(self.tensors[at.buffer].place, Place::Input(_)));
-            last_use.extend(inputs.chain(stage.body.stores()).map(|element| (element.buffer, position)));
-            if stage.body.sinks.iter().any(|sink| matches!(sink, Sink::Check(..))) {
-                last_check = position;
-            }
-        }
-        for update in &self.stages[first_update..] {
-            let uses = update.body.accesses().filter_map(|element| last_use.get(&element.buffer).copied());
-            positions.push(uses.fold(last_check, usize::max));
-        }
-        let mut placed: Vec<(usize, Stage)> = positions.into_iter().zip(self.stages.drain(..)).collect();
-        placed.sort_by_key(|(position, _)| *position);
-        self.stages = placed.into_iter().map(|(_, stage)| stage).collect();
-    }
-
     fn note(&mut self, node: &Node) {
         if !self.current.origins.iter().any(|origin| Arc::ptr_eq(origin, &node.origin)) {
             self.current.origins.push(node.origin.clone());
         }
     }
+}
 
-    fn evaluate(&mut self, value: Value, index: &[Size]) -> Operand {
-        if let Some(buffer) = self.stored[value.index()] {
-            return self.current.builder.push(Expr::Load(Element { buffer, index: index.to_vec() }));
-        }
-        let key = (value, index.to_vec());
-        if let Some(&known) = self.current.evaluated.get(&key) {
-            return known;
-        }
-        let element = self.compute(value, index);
-        self.current.evaluated.insert(key, element);
-        element
-    }
-
-    fn compute(&mut self, value: Value, index: &[Size]) -> Operand {
-        let graph = self.graph;
-        let node = graph.producer(value).expect("parameters are stored");
-        let source_shape = || &graph[node.operands[0]].shape;
-        let source_index: Vec<Size> = match &node.prim {
-            Prim::Constant(literal) => return self.current.builder.push(Expr::Constant(*literal)),
-            Prim::SizeValue(size) => return self.current.builder.push(Expr::Index(size.clone(), DType::I64)),
-            Prim::Iota { dim } => {
-                return self.current.builder.push(Expr::Index(index[*dim].clone(), graph[value].dtype));
-            }
-            Prim::Elementwise(op) => {
-                let operands = node.operands.iter().map(|&operand| self.evaluate(operand, index)).collect();
-                self.note(node);
-                let result = node.results.iter().position(|&result| result == value).expect("its own result");
-                return Operand { result, ..self.current.builder.push(Expr::Apply(op.clone(), operands)) };
-            }
-            Prim::Broadcast => {
-                let dims = source_shape().iter().zip(&graph[value].shape).zip(index);
-                let mut repeats = |from: &Size, to| from != to && self.axes.guards.equal(from, 1);
-                dims.map(|((from, to), own)| if repeats(from, to) { Size::ZERO } else { own.clone() })
-                    .collect()
-            }
-            Prim::Reshape => self.axes.unreshape(index, &graph[value].shape, source_shape()),
-            Prim::Transpose { permutation } => {
-                let mut source = index.to_vec();
-                permutation.iter().zip(index).for_each(|(&dim, own)| source[dim] = own.clone());
-                source
-            }
-            Prim::Slice { starts, steps } => {
-                index.iter().zip(starts).zip(steps).map(|((own, start), &step)| start + own * step).collect()
-            }
-            Prim::Strided { offset, strides } => {
-                vec![offset + index.iter().zip(strides).map(|(own, stride)| own * stride).sum::<Size>()]
-            }
-            Prim::Gather { coordinates } => {
-                self.note(node);
-                let coordinate = |(coordinate, extent): (&Coordinate, &Size)| match *coordinate {
-                    Coordinate::Dim(dim) => index[dim].clone(),
-                    Coordinate::Operand(number) => self.data_index(node.operands[number], index, extent),
-                };
-                coordinates.iter().zip(source_shape()).map(coordinate).collect()
-            }
-            Prim::Concat { .. } | Prim::Reduce { .. } | Prim::Check(_) | Prim::If | Prim::While => {
-                unreachable!("{:?} is always stored", node.prim)
-            }
-        };
-        self.evaluate(node.operands[0], &source_index)
-    }
-
-    /// An element of `indices`, clamped below `extent`, as a symbol.
-    fn data_index(&mut self, indices: Value, index: &[Size], extent: &Size) -> Size {
-        let mut position = self.evaluate(indices, index);
-        let builder = &mut self.current.builder;
-        for (op, bound) in [(Binary::Max, Size::ZERO), (Binary::Min, extent - 1)] {
-            let bound = builder.push(Expr::Index(bound, DType::I64));
-            position = builder.push(Expr::Apply(Elementwise::Binary(op), vec![position, bound]));
-        }
-        let symbol = self.axes.add_opaque(extent.clone(), 0);
-        builder.push(Expr::Bind(symbol, position));
-        symbol.into()
-    }
+fn is_float_sum(graph: &Graph, region: &Region) -> bool {
+    let (&[a, b], &[result]) = (&region.params[..], &region.results[..]) else { return false };
+    graph[result].dtype.is_float()
+        && graph.producer(result).is_some_and(|node| {
+            node.prim == Prim::Elementwise(Elementwise::Binary(Binary::Add))
+                && (node.operands == [a, b] || node.operands == [b, a])
+        })
 }
 
 /// A reduction's region as a function of its own.
-fn combine(graph: &Graph, region: &Region) -> Combine {
-    if let (&[a, b], &[result]) = (&region.params[..], &region.results[..])
-        && let Some(node) = graph.producer(result)
-        && node.prim == Prim::Elementwise(Elementwise::Binary(Binary::Add))
-        && (node.operands == [a, b] || node.operands == [b, a])
-        && graph[result].dtype.is_float()
-    {
-        return Combine::FloatSum;
-    }
+fn function(graph: &Graph, region: &Region) -> Combine {
     let dtypes: Vec<DType> = region.params.iter().map(|&param| graph[param].dtype).collect();
     Combine::Function(Arc::new(trace::scalar_function(&dtypes, |params| {
         let mut copies: FxHashMap<Value, Value> =

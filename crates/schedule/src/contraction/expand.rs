@@ -1,0 +1,273 @@
+//! Makes the nests of one tile of a contraction: those that pack factors, the one that multiplies, and the one
+//! that moves the sums to where they belong.
+
+use primfuse_ir::{Binary, Elementwise, Size};
+
+use super::registers::{self, RegisterTile};
+use super::{Contraction, Strategy, in_memory_order, is_contiguous, volume};
+use crate::axes::{Axes, Axis};
+use crate::body::BodyBuilder;
+use crate::nest::{coalesce, strip_mine};
+use crate::stage::Tensors;
+use crate::target::{LANES, RESIDENT_BYTES};
+use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Place, Sink};
+
+/// The most terms in one running sum.
+const LONGEST_RUN: i64 = 768;
+/// Cycles for finding one coordinate of a row by division.
+const DIVISION: f64 = 10.0;
+/// How many rows ahead a copy of far-apart rows asks for memory.
+const ROWS_AHEAD: i64 = 8;
+/// A factor with more elements comes from beyond the second-level cache.
+const UNCACHED_ELEMENTS: i64 = 128 * 1024;
+
+/// Gives the nests that pack, and then the others.
+pub(crate) fn expand(
+    draft: Nest,
+    strategy: Strategy,
+    tensors: &mut Tensors,
+    axes: &mut Axes,
+) -> (Vec<Nest>, Vec<Nest>) {
+    let mut expander =
+        Expander { own: Contraction::new(draft), rows: strategy.rows, tensors, axes, packs: Vec::new() };
+    // Within a tile, loops may be missing or may have joined.
+    let own = &expander.own;
+    let is_vector = |candidate: &Loop| Some(candidate.counter) == strategy.vector;
+    let nests = match own.kept.iter().position(is_vector) {
+        Some(vector) => expander.across_outputs(vector, strategy.packs),
+        None if own.reduced.iter().any(is_vector) || own.kept.is_empty() => vec![expander.along_terms()],
+        None => expander.across_outputs(own.kept.len() - 1, [false; 2]),
+    };
+    (expander.packs, nests)
+}
+
+struct Expander<'a> {
+    own: Contraction,
+    /// See [`Strategy::rows`].
+    rows: usize,
+    tensors: &'a mut Tensors,
+    axes: &'a mut Axes,
+    packs: Vec<Nest>,
+}
+
+fn load(address: Address) -> Body<Address> {
+    Body { exprs: vec![Expr::Load(address)], sinks: Vec::new() }
+}
+
+fn remove(loops: &mut Vec<Loop>, removed: &[Loop]) {
+    loops.retain(|own| removed.iter().all(|other| other.counter != own.counter));
+}
+
+impl Expander<'_> {
+    /// The element of a new scratch buffer that holds one for each iteration of the loops, in their order.
+    fn scratch(&mut self, loops: &[Loop]) -> Address {
+        let (mut offset, mut elements) = (Size::ZERO, Size::ONE);
+        for own in loops.iter().rev() {
+            offset = offset + &elements * own.counter;
+            elements = elements * self.axes.upper_bound(&own.extent);
+        }
+        Address { buffer: self.tensors.add_scratch(self.own.dtype(), elements), offset }
+    }
+
+    /// Makes the factor a load from a copy that is laid out by `layout`, and written in the order of `loops`.
+    fn pack(&mut self, factor: usize, layout: &[Loop], loops: Vec<Loop>) -> &mut Nest {
+        let copy = self.scratch(layout);
+        let mut body = std::mem::replace(&mut self.own.factors[factor], load(copy.clone()));
+        body.sinks.push(Sink::Store(copy, body.last()));
+        self.packs.push(Nest::new(NestKind::Free, loops, Vec::new(), body));
+        self.packs.last_mut().expect("just pushed")
+    }
+
+    /// Packs a factor that varies along the vectors, so that each panel is read from start to end.
+    fn pack_panels(&mut self, factor: usize, panels: Option<&Loop>, lanes: &Loop, width: i64) {
+        let source = &self.own.factors[factor];
+        let [mut kept, terms] = [&self.own.kept, &self.own.reduced].map(|loops| {
+            let loops: Vec<Loop> = loops.iter().filter(|own| source.mentions(own.counter)).cloned().collect();
+            in_memory_order(&loops, source, self.axes)
+        });
+        let panels = panels.map_or(&[][..], std::slice::from_ref);
+        remove(&mut kept, panels);
+        let is_copy = is_contiguous(source, lanes.counter);
+        let ahead = source.loads().next().zip(terms.last()).filter(|_| is_copy).map(|(from, term)| {
+            let offset = from
+                .offset
+                .substitute(&|symbol| (symbol == term.counter).then(|| Size::from(symbol) + ROWS_AHEAD));
+            Expr::Prefetch(Address { buffer: from.buffer, offset })
+        });
+        let layout =
+            [&kept, panels, &terms, &[Loop { counter: lanes.counter, extent: width.into() }]].concat();
+        let nest = self.pack(factor, &layout, terms);
+        coalesce(&mut nest.kept, &mut nest.body);
+        nest.kept =
+            if is_copy { [&kept, &nest.kept, panels].concat() } else { [&kept, panels, &nest.kept].concat() };
+        nest.kept.push(lanes.clone());
+        nest.vector = Some(lanes.counter);
+        nest.body.exprs.extend(ahead);
+    }
+
+    /// Makes the sums go to scratch in the order of the loops, and gives the nest that moves them on.
+    fn stage_output(&mut self, layout: &[Loop]) -> Nest {
+        let staged = self.scratch(layout);
+        let output = std::mem::replace(&mut self.own.sum.outputs[0], staged.clone());
+        let mut builder = BodyBuilder::default();
+        let mut value = builder.push(Expr::Load(staged));
+        if std::mem::take(&mut self.own.sum.accumulate) {
+            let earlier = builder.push(Expr::Load(output.clone()));
+            value = builder.push(Expr::Apply(Elementwise::Binary(Binary::Add), vec![earlier, value]));
+        }
+        builder.body.sinks.push(Sink::Store(output, value));
+        Nest::new(NestKind::Free, self.own.kept.clone(), Vec::new(), builder.body)
+    }
+
+    /// The loops that give the rows of the register tile: the best single one, or all as one.
+    fn row_loops(&self, side: Vec<Loop>, width: i64, rows_vary: bool) -> (Vec<Loop>, RegisterTile) {
+        let (terms, all_rows) = (volume(&self.own.reduced, self.axes), volume(&side, self.axes));
+        let singles = side.iter().rev().map(|own| vec![own.clone()]);
+        let choices = singles.chain([side.clone()]).map(|loops| {
+            let rows = volume(&loops, self.axes);
+            let mut tile = registers::across_outputs(rows, width, terms, self.own.parts(), rows_vary);
+            let divisions = rows * loops.len().saturating_sub(1) as i64;
+            tile.cycles = (tile.cycles + divisions as f64 * DIVISION) * (all_rows / rows) as f64;
+            (loops, tile)
+        });
+        choices.min_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles)).expect("a choice")
+    }
+
+    fn substitute(&mut self, replacement: impl Fn(Axis) -> Option<Size>) {
+        self.own.factors = self.own.factors.each_ref().map(|factor| factor.substitute(&replacement));
+        self.own.sum.outputs[0].offset = self.own.output().offset.substitute(&replacement);
+    }
+
+    /// One loop in the place of several, whose counters it gives by division.
+    fn flatten(&mut self, loops: &[Loop]) -> Option<Loop> {
+        let [_, _, ..] = loops else { return loops.first().cloned() };
+        let extent: Size = loops.iter().map(|own| &own.extent).product();
+        let counter = self.axes.add_opaque(self.axes.upper_bound(&extent), 0);
+        let mut rest = Size::from(counter);
+        for (position, own) in loops.iter().enumerate().rev() {
+            let digit = if position == 0 { rest.clone() } else { rest.modulo(&own.extent) };
+            self.substitute(|symbol| (symbol == own.counter).then(|| digit.clone()));
+            rest = rest.floor_div(&own.extent);
+        }
+        Some(Loop { counter, extent })
+    }
+
+    fn across_outputs(&mut self, vector: usize, packs: [bool; 2]) -> Vec<Nest> {
+        let (rows, shared) = (self.rows, 1 - self.rows);
+        let mut lanes = self.own.kept[vector].clone();
+        let varies = self.own.factors.each_ref().map(|factor| factor.mentions(lanes.counter));
+        let mut side = self.own.side(rows);
+        remove(&mut side, std::slice::from_ref(&lanes));
+        let width = self.axes.hint(&lanes.extent);
+        let (row_loops, tile) = self.row_loops(side.clone(), width, varies[rows]);
+
+        let mut mover = None;
+        if self.own.output().offset.stride_along(lanes.counter) != Some(Size::ONE) {
+            let mut layout = self.own.kept.clone();
+            layout.remove(vector);
+            layout.push(Loop {
+                counter: lanes.counter,
+                extent: self.axes.upper_bound(&lanes.extent).ceil_div(LANES) * LANES,
+            });
+            mover = Some(self.stage_output(&layout));
+        }
+        self.own.kept.remove(vector);
+        let mut panels = None;
+        if (0..2).any(|factor| packs[factor] && varies[factor]) {
+            let mut output = load(self.own.output().clone());
+            let [first, second] = &mut self.own.factors;
+            panels =
+                strip_mine(&mut lanes, tile.columns * LANES, &mut [first, second, &mut output], self.axes);
+            self.own.sum.outputs = output.loads().cloned().collect();
+            self.own.kept.extend(panels.clone());
+        }
+        for factor in (0..2).filter(|&factor| packs[factor]) {
+            if varies[factor] {
+                self.pack_panels(factor, panels.as_ref(), &lanes, tile.columns * LANES);
+            } else {
+                let loops = in_memory_order(&self.own.loops_of(factor), &self.own.factors[factor], self.axes);
+                self.pack(factor, &loops, loops.clone());
+            }
+        }
+        self.own.order_sum(rows, self.axes);
+
+        let row_loop = self.flatten(&row_loops);
+        remove(&mut side, &row_loops);
+        side.extend(row_loop.clone());
+        let panels = Vec::from_iter(panels);
+        let mut kept = self.own.kept.clone();
+        [&row_loops, &side, &panels].iter().for_each(|placed| remove(&mut kept, placed));
+        // The rows stay in the first cache while all panels pass by, unless those overflow the second.
+        let shared_bytes = volume(&self.own.reduced, self.axes) * width * self.own.dtype().bytes() as i64;
+        kept.extend(
+            if packs[shared] && shared_bytes > 2 * RESIDENT_BYTES { [panels, side] } else { [side, panels] }
+                .concat(),
+        );
+        kept.push(lanes.clone());
+
+        let mut body = self.own.body();
+        let jam = row_loop
+            .filter(|_| tile.rows > 1)
+            .map(|own| Jam { counter: own.counter, copies: tile.rows as usize });
+        body.exprs.extend(jam.filter(|_| !varies[rows]).and_then(|jam| self.next_rows(jam, tile.rows)));
+        let blocked = self.block_sum(&mut body);
+        let kind = NestKind::Contraction { vectors: tile.columns as usize, blocked };
+        let nest = Nest::new(kind, kept, self.own.reduced.clone(), body);
+        [Nest { vector: Some(lanes.counter), jams: Vec::from_iter(jam), ..nest }]
+            .into_iter()
+            .chain(mover)
+            .collect()
+    }
+
+    /// Asks for the rows of the next register tile, `pace` elements for each term, if they are contiguous and
+    /// likely to be far away.
+    fn next_rows(&self, jam: Jam, pace: i64) -> Option<Expr<Address>> {
+        let (from, term) = (self.own.factors[self.rows].loads().next()?, self.own.reduced.last()?);
+        let (tensor, row) = (&self.tensors[from.buffer], from.offset.stride_along(jam.counter)?);
+        let is_far = tensor.place != Place::Scratch
+            && self.axes.hint(&tensor.shape.iter().product()) > UNCACHED_ELEMENTS;
+        let is_contiguous =
+            from.offset.stride_along(term.counter)? == Size::ONE && (pace == 1 || row == term.extent);
+        let offset = &from.offset + row * jam.copies as i64 + Size::from(term.counter) * (pace - 1);
+        (is_far && is_contiguous).then_some(Expr::Prefetch(Address { buffer: from.buffer, offset }))
+    }
+
+    /// Gives the number of outer reduced loops that keep totals of their own.
+    fn block_sum(&mut self, body: &mut Body<Address>) -> usize {
+        let reduced = &mut self.own.reduced;
+        if let Some(inner) = reduced.last_mut() {
+            let length = self.axes.hint(&inner.extent);
+            let is_even = |block: &i64| inner.extent == length.into() && length % block == 0;
+            let block = (LONGEST_RUN / 3..=LONGEST_RUN).rev().find(is_even).unwrap_or(LONGEST_RUN);
+            if let Some(blocks) = strip_mine(inner, block, &mut [body], self.axes) {
+                reduced.insert(reduced.len() - 1, blocks);
+                return reduced.len() - 1;
+            }
+        }
+        (0..reduced.len().saturating_sub(1))
+            .filter(|&level| volume(&reduced[level..], self.axes) > LONGEST_RUN)
+            .count()
+    }
+
+    fn along_terms(&mut self) -> Nest {
+        self.own.order_sum(0, self.axes);
+        let [rows, columns] = [self.rows, 1 - self.rows]
+            .map(|factor| self.own.side(factor).into_iter().max_by_key(|own| self.axes.hint(&own.extent)));
+        let [height, width] =
+            [&rows, &columns].map(|own| own.as_ref().map_or(1, |own| self.axes.hint(&own.extent)));
+        let tile =
+            registers::along_terms(height, width, volume(&self.own.reduced, self.axes), self.own.parts());
+        let (mut kept, mut jams) = (self.own.kept.clone(), Vec::new());
+        let mut body = self.own.body();
+        for (own, copies) in [(rows, tile.rows), (columns, tile.columns)] {
+            let Some(own) = own else { continue };
+            jams.push(Jam { counter: own.counter, copies: copies as usize });
+            remove(&mut kept, std::slice::from_ref(&own));
+            kept.push(own);
+        }
+        body.exprs.extend(jams.first().and_then(|&jam| self.next_rows(jam, 1)));
+        let nest =
+            Nest::new(NestKind::Contraction { vectors: 1, blocked: 0 }, kept, self.own.reduced.clone(), body);
+        Nest { vector: nest.reduced.last().map(|own| own.counter), jams, ..nest }
+    }
+}

@@ -1,0 +1,72 @@
+//! Shapes the tile of sums that stays in registers.
+//!
+//! Times are in cycles of a processor that starts two multiply-adds and two loads in each, and takes four for
+//! a multiply-add.
+
+use crate::target::{LANES, REGISTERS};
+
+const LATENCY: f64 = 4.2;
+const LOOP_OVERHEAD: f64 = 0.3;
+/// Of adding up the lanes of one sum, and storing it.
+const ACROSS_LANES: f64 = 5.0;
+/// Each row may need an address register of its own.
+const MAX_ROWS: i64 = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct RegisterTile {
+    pub rows: i64,
+    pub columns: i64,
+    /// For all rows and columns.
+    pub cycles: f64,
+}
+
+fn step_cycles(sums: i64, loads: i64) -> f64 {
+    (sums as f64 / 2.0).max(loads as f64 / 1.9).max(LATENCY) + LOOP_OVERHEAD
+}
+
+/// A row's operand passes through one register, while those of the columns stay in theirs.
+fn fits(rows: i64, columns: i64, parts: i64) -> bool {
+    (rows * columns + if rows > 1 { columns + 1 } else { 1 }) * parts <= REGISTERS + (parts - 1)
+}
+
+fn fastest(tiles: impl Iterator<Item = RegisterTile>) -> RegisterTile {
+    tiles.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("one sum fits")
+}
+
+fn groups(count: i64, size: i64) -> i64 {
+    (count + size - 1) / size
+}
+
+/// Its columns are vectors along a kept axis of `width` elements. A row's operand is one broadcast element,
+/// unless `rows_vary` along the vectors too.
+pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows_vary: bool) -> RegisterTile {
+    let vectors = groups(width, LANES);
+    let shapes = (1..=rows.min(MAX_ROWS)).flat_map(|height| [1, 2, 4, 8].map(|columns| (height, columns)));
+    fastest(shapes.filter(|&(height, columns)| columns <= vectors && fits(height, columns, parts)).map(
+        |(height, columns)| {
+            let cycles = |columns: i64| {
+                let sums = height * columns * parts;
+                step_cycles(sums, columns * parts + if rows_vary { sums } else { height }) * terms as f64
+                    + sums as f64
+            };
+            let (whole, rest) = (width / (columns * LANES), vectors - width / (columns * LANES) * columns);
+            let for_rows = whole as f64 * cycles(columns) + rest as f64 * cycles(1);
+            RegisterTile { rows: height, columns, cycles: groups(rows, height) as f64 * for_rows }
+        },
+    ))
+}
+
+/// Each of its sums is a vector along the terms.
+pub(super) fn along_terms(rows: i64, columns: i64, terms: i64, parts: i64) -> RegisterTile {
+    let shapes =
+        (1..=rows.min(MAX_ROWS)).flat_map(|height| (1..=columns.min(4)).map(move |width| (height, width)));
+    fastest(shapes.filter(|&(height, width)| fits(height, width, parts)).map(|(height, width)| {
+        let step = step_cycles(height * width * parts, (height + width) * parts);
+        let tile = step * groups(terms, LANES) as f64 + (height * width) as f64 * ACROSS_LANES;
+        RegisterTile {
+            rows: height,
+            columns: width,
+            cycles: (groups(rows, height) * groups(columns, width)) as f64 * tile,
+        }
+    }))
+}

@@ -1,0 +1,153 @@
+//! Tile sizes for a kernel whose time goes into a contraction.
+
+use primfuse_ir::Size;
+
+use super::Strategy;
+use super::strategy::{FAR, FEW_ROWS};
+use crate::Kernel;
+use crate::axes::{Axes, Axis};
+use crate::stage::{Stage, Tensors};
+use crate::target::RESIDENT_BYTES;
+
+/// A longer sum is cut, as even one panel of a packed factor would leave the cache.
+const LONGEST_SUM: i64 = 4096;
+/// The terms in each piece of a sum that is cut, and in each piece of one that streams its factor's rows.
+const PIECE: i64 = 256;
+const STREAMED_PIECE: i64 = 16;
+/// A factor with fewer elements is not worth streaming.
+const STREAMED_ELEMENTS: i64 = 128 * 1024;
+/// Extents along vectors are a multiple of the first, and numbers of rows a multiple of the second, so that
+/// they hold whole register tiles and whole blocks to transpose.
+const PANEL: i64 = 16;
+const ROW_GROUP: i64 = 24;
+const WIDEST: i64 = 256;
+/// The results in a tile: few if an epilogue reads them, and more if each piece of a sum has to pack anew.
+const RESULTS: i64 = 12 * 1024;
+const SPLIT_RESULTS: i64 = 96 * 1024;
+/// The elements that the stages around a contraction may hold in a tile.
+const CHAINED_ELEMENTS: i64 = 32 * 1024;
+/// Threads finish at about the same time with this many tiles.
+const BALANCED: i64 = 16;
+/// The fewest products that are worth a tile.
+const LEAST_PRODUCTS: i64 = 64 * 1024;
+
+/// Whether the factor on one side is large, used only a few times, and lies with its side contiguous. It is then
+/// read a few long rows at a time, as the hardware prefetches best.
+fn is_streamed(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &Axes) -> bool {
+    let terms = axes.hint(&axes.volume(&stage.reduced));
+    (0..2).any(|large| {
+        let [length, uses] = [large, 1 - large].map(|side| axes.hint(&axes.volume(&sides[side])));
+        let Some(&innermost) = sides[large].last().filter(|_| uses <= FEW_ROWS && length >= FAR) else {
+            return false;
+        };
+        let is_row = |element| {
+            axes.resolve(&tensors.address(element).offset).stride_along(innermost) == Some(Size::ONE)
+        };
+        terms * length >= STREAMED_ELEMENTS && stage.body.loads().any(is_row)
+    })
+}
+
+/// Whether the contraction is better off with its sum among the outer axes.
+pub(crate) fn wants_split(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &mut Axes) -> bool {
+    let terms = axes.volume(&stage.reduced);
+    let is_window = stage.reduced.len() > 1 && axes.assume_at_most(&terms, 2 * LONGEST_SUM);
+    is_streamed(stage, sides, tensors, axes) || !is_window && !axes.assume_at_most(&terms, LONGEST_SUM)
+}
+
+/// The largest multiple of `grain` up to `limit` that cuts the length into about equal pieces.
+fn even_piece(length: i64, limit: i64, grain: i64) -> i64 {
+    let pieces = |size: i64| (length + size - 1) / size;
+    let size = pieces(pieces((limit / grain).max(1) * grain));
+    (size + grain - 1) / grain * grain
+}
+
+/// Each outer axis with the extent of its tiles, in the order in which tasks count through them: the shared
+/// factor changes least often, so that a thread can keep its packed copy.
+pub(crate) fn tile_sizes(
+    stage: &Stage,
+    strategy: Strategy,
+    group: &[Stage],
+    outer: &[Axis],
+    tensors: &Tensors,
+    axes: &mut Axes,
+) -> Vec<(Axis, Size)> {
+    let sides = stage.sides(axes).expect("a contraction");
+    let mut roles: [Vec<Axis>; 4] = Default::default();
+    for &axis in stage.axes.iter().filter(|axis| outer.contains(axis)) {
+        roles[match () {
+            _ if stage.reduced.contains(&axis) => 3,
+            _ if sides[strategy.rows].contains(&axis) => 2,
+            _ if sides[1 - strategy.rows].contains(&axis) || strategy.vector == Some(axis) => 1,
+            _ => 0,
+        }]
+        .push(axis);
+    }
+    let [batches, columns, rows, split_terms] = roles.each_ref().map(|role| axes.hint(&axes.volume(role)));
+    let inner = |stage: &Stage, counts_sum: bool| {
+        let is_inner = |axis: &&Axis| !outer.contains(axis) && (counts_sum || !stage.reduced.contains(axis));
+        axes.hint(&axes.volume(stage.axes.iter().filter(is_inner)))
+    };
+    let row = group.iter().map(|own| inner(own, own.body.factors().is_none())).max().unwrap_or(1);
+    let streams = split_terms > 1 && is_streamed(stage, &sides, tensors, axes);
+    let piece = even_piece(split_terms, if streams { STREAMED_PIECE } else { PIECE }, 1);
+    let terms = piece * inner(stage, true) / inner(stage, false);
+    let products = piece * inner(stage, true);
+    let bytes = stage.body.stores().map(|element| tensors[element.buffer].dtype.bytes() as i64).sum::<i64>();
+
+    let results = match () {
+        _ if row > 1 => CHAINED_ELEMENTS / row,
+        _ if split_terms > 1 && !streams => SPLIT_RESULTS,
+        _ => RESULTS,
+    };
+    let mut widest = (RESIDENT_BYTES / (terms * bytes)).min(if streams { RESULTS / rows } else { WIDEST });
+    if rows == 1 && row > 1 {
+        widest = widest.min(results.max(3 * PANEL));
+    } else if columns >= rows && strategy.packs[1 - strategy.rows] {
+        // Threads that shared a block of the larger factor would each pack it.
+        widest = widest.min(columns / 4);
+    }
+    let mut width = even_piece(columns, widest, PANEL).min(columns);
+    let mut height = even_piece(rows, (results / width).max(2 * ROW_GROUP), ROW_GROUP).min(rows);
+    let count =
+        |width: i64, height: i64| batches * ((columns + width - 1) / width) * ((rows + height - 1) / height);
+    let is_large = axes.hint(&stage.work(axes)) >= Kernel::PARALLEL_WORK / 2;
+    let wanted = if split_terms > 1 { BALANCED / 2 } else { BALANCED };
+    while is_large && count(width, height) < wanted && !streams {
+        // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
+        let keeps_rows = split_terms > 1 && width > 4 * PANEL;
+        if height > ROW_GROUP && !keeps_rows && (split_terms == 1 || height > 4 * ROW_GROUP) {
+            height = even_piece(rows, height - 1, ROW_GROUP);
+        } else if width > PANEL && (split_terms == 1 || keeps_rows) {
+            width = even_piece(columns, width - 1, PANEL);
+        } else {
+            break;
+        }
+    }
+    let depth = (LEAST_PRODUCTS / (width * height * products)).min(results / (width * height)).max(1);
+    let limits = [(depth, 1), (width, PANEL), (height, 6), (piece, 1)];
+    roles.iter().zip(limits).flat_map(|(role, (limit, grain))| fill(role, limit, grain, axes)).collect()
+}
+
+/// Gives the axes extents whose product is about `limit`, taking whole axes from the innermost on.
+fn fill(role: &[Axis], limit: i64, grain: i64, axes: &mut Axes) -> Vec<(Axis, Size)> {
+    let mut sizes = vec![Size::ONE; role.len()];
+    let mut taken = Size::ONE;
+    for (position, &axis) in role.iter().enumerate().rev() {
+        let (extent, room) = (axes.extent(axis).clone(), (limit / axes.hint(&taken)).max(1));
+        let (volume, is_fixed) = (&taken * &extent, extent.as_const().is_some());
+        if (is_fixed || position > 0) && axes.assume_at_most(&volume, limit + limit / 4) {
+            (sizes[position], taken) = (extent, volume);
+            continue;
+        }
+        let grain = if taken == Size::ONE { grain } else { 1 };
+        let size = match extent.as_const() {
+            _ if taken.as_const().is_none() => Size::from(limit).floor_div(&taken).maximum(1),
+            Some(length) => even_piece(length, room, grain).into(),
+            // The limit may have been cut down to this call's extent, and the next may be longer.
+            None => (room.max(4 * grain) + grain - 1).div_euclid(grain).saturating_mul(grain).into(),
+        };
+        sizes[position] = axes.define(extent.minimum(size));
+        break;
+    }
+    role.iter().copied().zip(sizes).collect()
+}

@@ -1,0 +1,112 @@
+//! Chooses the axis to vectorise and the factors to pack, by estimating the cycles of each choice.
+
+use primfuse_ir::Size;
+
+use super::{Contraction, is_contiguous, registers, stride, volume};
+use crate::axes::{Axes, Axis};
+use crate::stage::Tensors;
+use crate::target::RESIDENT_BYTES;
+use crate::{Expr, Loop, Nest, Place};
+
+/// Cycles for each element that is copied straight, through a transposition in registers, and lane by lane.
+const COPY: f64 = 0.2;
+const TRANSPOSE: f64 = 0.35;
+const GATHER: f64 = 1.0;
+/// Elements this far apart share too few sets of the cache to be read many times where they lie.
+pub(super) const FAR: i64 = 128;
+/// With no more rows than this, a copy would cost more than it saves.
+pub(super) const FEW_ROWS: i64 = 12;
+/// How many elements along the vector axis one copy of the broadcast factor serves.
+const SERVED: i64 = 96;
+/// The best choice changes at about these lengths of a side, so each is guarded.
+const SIDE_CLASSES: [i64; 3] = [8, 24, 256];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Strategy {
+    pub(super) vector: Option<Axis>,
+    /// The factor whose side gives the rows of the register tile. The other is shared by those rows.
+    pub(super) rows: usize,
+    pub(super) packs: [bool; 2],
+}
+
+impl Strategy {
+    /// The nest has the stage's whole extents.
+    pub fn choose(nest: Nest, tensors: &Tensors, axes: &mut Axes) -> Strategy {
+        let mut whole = Contraction::new(nest);
+        whole.order_sum(0, axes);
+        let sides = [0, 1].map(|factor| whole.side(factor));
+        for side in &sides {
+            let length: Size = side.iter().map(|own| &own.extent).product();
+            SIDE_CLASSES.iter().any(|&class| axes.guards.less(&length, class));
+        }
+        let larger = usize::from(volume(&sides[1], axes) > volume(&sides[0], axes));
+        let along_terms = whole
+            .reduced
+            .last()
+            .filter(|own| whole.factors.iter().all(|factor| is_contiguous(factor, own.counter)));
+        let along_terms = along_terms.map(|own| {
+            let [rows, columns] = [larger, 1 - larger].map(|factor| volume(&sides[factor], axes));
+            let terms = axes.hint(&own.extent);
+            let repeats = volume(&whole.kept, axes) / (rows * columns) * volume(&whole.reduced, axes) / terms;
+            let cycles = registers::along_terms(rows, columns, terms, whole.parts()).cycles * repeats as f64;
+            (cycles, Strategy { vector: Some(own.counter), rows: larger, packs: [false; 2] })
+        });
+        let across = whole.kept.iter().rev().map(|own| whole.across(own, larger, tensors, axes));
+        let best = across.chain(along_terms).min_by(|a, b| a.0.total_cmp(&b.0));
+        best.map_or(Strategy { vector: None, rows: 0, packs: [false; 2] }, |(_, strategy)| strategy)
+    }
+}
+
+impl Contraction {
+    /// The cycles and the strategy for vectors along a kept loop.
+    fn across(&self, vector: &Loop, larger: usize, tensors: &Tensors, axes: &Axes) -> (f64, Strategy) {
+        let varies = self.factors.each_ref().map(|factor| factor.mentions(vector.counter));
+        let rows = if varies[0] == varies[1] { larger } else { usize::from(varies[0]) };
+        let (height, width, terms) =
+            (volume(&self.side(rows), axes), axes.hint(&vector.extent), volume(&self.reduced, axes));
+        let outputs = volume(&self.kept, axes);
+        let tile = registers::across_outputs(height, width, terms, self.parts(), varies[rows]);
+        let mut cycles = tile.cycles * (outputs / (height * width)) as f64;
+        let parts = self.parts() as f64;
+
+        let mut packs = [false; 2];
+        for (number, factor) in self.factors.iter().enumerate() {
+            let loops = self.loops_of(number);
+            let elements = volume(&loops, axes);
+            let converts = factor.exprs.iter().any(|expr| matches!(expr, Expr::Apply(..)));
+            let is_far = self.reduced.iter().all(|own| stride(factor, own.counter, axes) >= FAR)
+                && !self.reduced.is_empty();
+            let (must, pays, copies) = if varies[number] {
+                let is_large = terms * width * self.dtype().bytes() as i64 > RESIDENT_BYTES;
+                let is_cached =
+                    factor.loads().all(|from| tensors[from.buffer].place == Place::Temporary) && terms <= FAR;
+                let is_reused = number != rows && height > FEW_ROWS;
+                (
+                    !is_contiguous(factor, vector.counter),
+                    is_reused && (converts || is_large || is_far && !is_cached),
+                    1,
+                )
+            } else {
+                (
+                    false,
+                    width >= SERVED / 2 && (converts || is_far && self.reduced.len() == 1),
+                    (width + SERVED - 1) / SERVED,
+                )
+            };
+            packs[number] = must || pays;
+            let has_rows =
+                loops.iter().any(|own| stride(factor, own.counter, axes) == 1 && axes.hint(&own.extent) >= 4);
+            let for_element = match (must, has_rows) {
+                (true, true) => TRANSPOSE,
+                (true, false) => GATHER,
+                _ if pays || is_far => COPY,
+                _ => 0.0,
+            };
+            cycles += (elements * copies) as f64 * for_element * parts;
+        }
+        if self.output().offset.stride_along(vector.counter) != Some(Size::ONE) {
+            cycles += outputs as f64 * TRANSPOSE * parts;
+        }
+        (cycles, Strategy { vector: Some(vector.counter), rows, packs })
+    }
+}
