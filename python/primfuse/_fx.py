@@ -167,21 +167,6 @@ def dynamic_parts(node: Node) -> tuple[bool, list[int], list[int]]:
     return False, sizes, strides
 
 
-def dense_order(output: Any) -> list[int] | None:
-    """The dims from the outermost to the innermost, if the output was traced as a dense tensor."""
-    value = output.meta.get("val") if isinstance(output, Node) else None
-    if not isinstance(value, torch.Tensor):
-        return None
-    sizes, strides = _hints(value.shape), _hints(value.stride())
-    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
-    extent = 1
-    for dim in reversed(order):
-        if sizes[dim] != 1 and strides[dim] != extent:
-            return None
-        extent *= sizes[dim]
-    return order if extent else None
-
-
 def traced_bytes(node: Node) -> int:
     return sum(torch.Size(_hints(tensor.shape)).numel() * tensor.dtype.itemsize for tensor in _tensors(node))
 

@@ -83,7 +83,7 @@ class Lowering:
             outputs=region.outputs,
             constants=[_fx.constant(node) for node in constants],
             dynamic=[_fx.dynamic_parts(node) for node in region.inputs],
-            output_orders=[_fx.dense_order(output) for output in region.outputs],
+            private_outputs=[],
             anchored=[number for number, node in enumerate(inputs) if node in self._anchored],
             hand_back=hand_back,
         )

@@ -20,7 +20,7 @@ class Segment:
         outputs: Sequence[Any],
         constants: Sequence[Any],
         dynamic: Sequence[tuple[bool, list[int], list[int]]],
-        output_orders: Sequence[list[int] | None],
+        private_outputs: Sequence[bool],
         anchored: Sequence[int],
         hand_back: Callable[[int | None, str], Callable[[list[Any]], Any]],
     ) -> Segment: ...

@@ -150,6 +150,7 @@ impl Display for Program {
         for (result, destination) in body.results.iter().zip(&self.destinations) {
             match destination {
                 Destination::Fresh { strides } => write!(f, "\nresult {result} has strides {strides:?}")?,
+                Destination::AnyOrder => write!(f, "\nresult {result} has any order")?,
                 Destination::Input(input) => {
                     write!(f, "\nresult {result} overwrites {}", body.params[*input])?
                 }

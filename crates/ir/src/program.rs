@@ -18,6 +18,8 @@ pub struct Program {
 pub enum Destination {
     /// New memory with these strides.
     Fresh { strides: Vec<Size> },
+    /// New memory without gaps, with its dims in whatever order suits the back end.
+    AnyOrder,
     /// Over this parameter, which has the result's type. The whole graph sees the old contents.
     Input(usize),
 }

@@ -15,7 +15,8 @@ pub(crate) struct Compiled {
     /// The program's parameters, without the seed.
     pub parameters: Vec<Parameter>,
     pub takes_seed: bool,
-    pub results: Vec<(TensorType, Destination)>,
+    /// With their strides, unless they overwrite an input.
+    pub results: Vec<(TensorType, Option<Vec<Size>>)>,
     pub outputs: Vec<Output>,
 }
 
@@ -40,7 +41,7 @@ impl Compiled {
         let inputs = pattern.inputs(key);
         let mut decomposed = decompose(graph, &inputs, guards)?;
         decomposed.program.inputs_overlap = inputs_overlap;
-        follow_traced_orders(&mut decomposed, &tracing.output_orders);
+        free_private_layouts(&mut decomposed, &tracing.private_outputs);
 
         let Decomposed { program, takes_seed, outputs } = decomposed;
         let executable = Executable::compile(&program, Isa::best()).map_err(whole_graph)?;
@@ -52,7 +53,10 @@ impl Compiled {
         });
         let parameters = parameters.collect();
         let types = program.graph.body.results.iter().map(|&result| program.graph[result].clone());
-        let results = types.zip(program.destinations).collect();
+        let mut results: Vec<_> = types.map(|result| (result, None)).collect();
+        for (number, strides) in executable.plan().result_strides() {
+            results[number].1 = Some(strides.to_vec());
+        }
         Ok((Self { pattern, inputs_overlap, executable, parameters, takes_seed, results, outputs }, symbols))
     }
 
@@ -70,28 +74,20 @@ fn base(output: &Output) -> Option<Base> {
     }
 }
 
-/// Lays out fresh outputs as the tracer assumed, where eager's rules on the real inputs gave another order.
-/// A result that has views keeps its layout, since their strides describe it.
-fn follow_traced_orders(decomposed: &mut Decomposed, orders: &[Option<Vec<usize>>]) {
+/// Lets the back end choose the layout of the results that only private outputs use. A result that has views
+/// keeps its layout, since their strides describe it.
+fn free_private_layouts(decomposed: &mut Decomposed, private: &[bool]) {
     let Decomposed { program, outputs, .. } = decomposed;
-    for (output, order) in outputs.iter().zip(orders) {
-        let (&Output::Whole(Base::Result(result)), Some(order)) = (output, order) else { continue };
-        let Destination::Fresh { strides } = &mut program.destinations[result] else { continue };
-        let shape = &program.graph[program.graph.body.results[result]].shape;
-        if order.len() != shape.len() {
-            continue;
+    let mut is_free = vec![None; program.destinations.len()];
+    for (number, output) in outputs.iter().enumerate() {
+        if let Some(Base::Result(result)) = base(output) {
+            *is_free[result].get_or_insert(true) &=
+                matches!(output, Output::Whole(_)) && private.get(number) == Some(&true);
         }
-        let mut traced = strides.clone();
-        let mut extent = Size::ONE;
-        for &dim in order.iter().rev().filter(|&&dim| shape[dim] != Size::ONE) {
-            traced[dim] = extent.clone();
-            extent = extent * &shape[dim];
-        }
-        let hint = |size| program.guards.hint(size);
-        let differs = traced.iter().map(hint).ne(strides.iter().map(hint)) && hint(&extent) > 0;
-        let is_view = |other: &Output| other != output && base(other) == base(output);
-        if differs && !outputs.iter().any(is_view) {
-            *strides = traced;
-        }
+    }
+    for (destination, _) in
+        program.destinations.iter_mut().zip(is_free).filter(|(_, free)| *free == Some(true))
+    {
+        *destination = Destination::AnyOrder;
     }
 }

@@ -51,7 +51,10 @@ impl Prepared {
                 let elements = self.compiled.results[number].0.numel().evaluate(&self.symbols);
                 (format!("result{number}"), None, elements)
             }
-            Place::Temporary => (format!("temporary{}", id.0), None, buffer.elements.evaluate(&self.symbols)),
+            Place::Temporary => {
+                let sizes = self.compiled.executable.plan().fixed_values(&self.symbols);
+                (format!("temporary{}", id.0), None, buffer.elements.evaluate(&sizes))
+            }
             Place::Scratch => return None,
         };
         Some(Access { name, input, elements })

@@ -18,8 +18,8 @@ const MAX_RECENT_CALLS: usize = 32;
 pub struct Tracing {
     /// For each input. Inputs past the end are static.
     pub dynamic: Vec<Dynamic>,
-    /// For each output that the tracer took to be dense, its dims from the outermost to the innermost.
-    pub output_orders: Vec<Option<Vec<usize>>>,
+    /// For each output, whether only other compiled graphs see it, so that any layout will do.
+    pub private_outputs: Vec<bool>,
 }
 
 /// An ATen graph that is compiled for the arguments that it meets. Many threads may call it at once.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use primfuse_aten::{self as aten, Base};
 use primfuse_cpu::{Host, Instance, Pool};
-use primfuse_ir::{Destination, Result, Size};
+use primfuse_ir::{Result, Size};
 
 use crate::arguments::{Field, Footprint, Parameter, fields};
 use crate::compiled::Compiled;
@@ -43,13 +43,12 @@ pub struct Prepared {
 impl Prepared {
     pub(crate) fn new(compiled: Arc<Compiled>, key: &[i64], symbols: &[i64]) -> Result<Self> {
         let evaluate = |sizes: &[Size]| sizes.iter().map(|size| size.evaluate(symbols)).collect();
-        let results = compiled.results.iter().map(|(result, destination)| match destination {
-            Destination::Fresh { strides } => Some(Layout {
+        let results = compiled.results.iter().map(|(result, strides)| {
+            Some(Layout {
                 dtype: result.dtype,
                 shape: evaluate(&result.shape),
-                strides: evaluate(strides),
-            }),
-            Destination::Input(_) => None,
+                strides: evaluate(strides.as_ref()?),
+            })
         });
         let outputs = compiled.outputs.iter().map(|output| match output {
             aten::Output::None => Output::None,

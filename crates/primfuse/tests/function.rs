@@ -36,7 +36,7 @@ fn scaling(dynamic: Dynamic) -> Function {
     let positional = vec![Argument::Input(1), Argument::Input(0)];
     let call = Call { operator: "aten.mul.Tensor".into(), positional, named: Vec::new(), source: None };
     let graph = Graph { calls: vec![call], outputs: vec![Argument::Result(0)] };
-    Function::new(graph, Tracing { dynamic: vec![dynamic; 2], output_orders: Vec::new() })
+    Function::new(graph, Tracing { dynamic: vec![dynamic; 2], private_outputs: Vec::new() })
 }
 
 /// Checks the result for each length, and gives the number of plans that this compiled.

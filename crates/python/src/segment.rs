@@ -33,7 +33,7 @@ pub struct Segment {
 #[pymethods]
 impl Segment {
     #[new]
-    #[pyo3(signature = (*, values, calls, outputs, constants, dynamic, output_orders, anchored, hand_back))]
+    #[pyo3(signature = (*, values, calls, outputs, constants, dynamic, private_outputs, anchored, hand_back))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         values: &Bound<'_, PyDict>,
@@ -41,12 +41,12 @@ impl Segment {
         outputs: Vec<Bound<'_, PyAny>>,
         constants: Vec<Py<PyAny>>,
         dynamic: Vec<(bool, Vec<usize>, Vec<usize>)>,
-        output_orders: Vec<Option<Vec<usize>>>,
+        private_outputs: Vec<bool>,
         anchored: Vec<usize>,
         hand_back: Py<PyAny>,
     ) -> PyResult<Self> {
         let dynamic = dynamic.into_iter().map(|(value, sizes, strides)| Dynamic { value, sizes, strides });
-        let tracing = Tracing { dynamic: dynamic.collect(), output_orders };
+        let tracing = Tracing { dynamic: dynamic.collect(), private_outputs };
         let function = Function::new(import::graph(values, calls, &outputs)?, tracing);
         Ok(Self { function, constants, anchored, hand_back, replacement: OnceLock::new() })
     }

@@ -27,6 +27,8 @@ pub struct Buffer {
     pub place: Place,
     /// How many elements a temporary or scratch buffer needs.
     pub elements: Size,
+    /// Of the tensor that it holds.
+    pub strides: Vec<Size>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +126,14 @@ impl Plan {
     pub fn is_fixed(&self, symbol: Symbol) -> bool {
         (symbol.0 as usize) < self.guards.hints().len()
             || self.definitions.binary_search_by_key(&symbol, |(defined, _)| *defined).is_ok()
+    }
+
+    /// The strides of each result that is in fresh memory, by its number.
+    pub fn result_strides(&self) -> impl Iterator<Item = (usize, &[Size])> {
+        self.buffers.iter().filter_map(|buffer| match buffer.place {
+            Place::Result(number) => Some((number, &buffer.strides[..])),
+            _ => None,
+        })
     }
 
     /// The values of all fixed symbols, by number, given those of the program.

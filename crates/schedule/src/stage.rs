@@ -52,7 +52,7 @@ impl Tensors {
         let buffer = |Tensor { dtype, place, shape, strides }| {
             let last: Size =
                 shape.iter().zip(&strides).map(|(extent, stride): (&Size, _)| (extent - 1) * stride).sum();
-            Buffer { dtype, place, elements: last + 1 }
+            Buffer { dtype, place, elements: last + 1, strides }
         };
         self.0.into_iter().map(buffer).collect()
     }

@@ -65,6 +65,7 @@ impl<'a> Call<'a> {
         for (&result, destination) in graph.body.results.iter().zip(&program.destinations) {
             outputs.push(match destination {
                 Destination::Input(number) => input(*number),
+                Destination::AnyOrder => unreachable!("cases fix their layouts"),
                 Destination::Fresh { strides } => {
                     let output = view(result, Place { storage: before.len(), offset: 0 }, strides);
                     before.push(buffer(graph[result].dtype, &Fill::Bits, output.end()));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use primfuse_ir::{
     Binary, Coordinate, DType, Destination, Elementwise, Error, ErrorKind, Graph, Literal, Node, Origin,
-    Prim, Program, Region, Result, Size, TensorType, Value, trace,
+    Prim, Program, Region, Result, Size, TensorType, Value, contiguous_strides, trace,
 };
 use rustc_hash::FxHashMap;
 
@@ -35,11 +35,17 @@ pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, T
     }
     let mut copies = Vec::new();
     for (number, (&value, destination)) in graph.body.results.iter().zip(&program.destinations).enumerate() {
-        if let Destination::Fresh { strides } = destination {
-            let buffer = lowering.tensor(value, Place::Result(number), strides.clone());
-            if graph.producer(value).is_none() || *lowering.results.entry(value).or_insert(buffer) != buffer {
-                copies.push((value, buffer));
+        let strides = match destination {
+            Destination::Fresh { strides } => strides.clone(),
+            Destination::AnyOrder if lowering.is_empty(&graph[value].shape) => {
+                contiguous_strides(&graph[value].shape)
             }
+            Destination::AnyOrder => Vec::new(),
+            Destination::Input(_) => continue,
+        };
+        let buffer = lowering.tensor(value, Place::Result(number), strides);
+        if graph.producer(value).is_none() || *lowering.results.entry(value).or_insert(buffer) != buffer {
+            copies.push((value, buffer));
         }
     }
     for node in materialize::stored_nodes(graph, &program.guards) {
