@@ -102,7 +102,7 @@ def test_real_strides_differ_from_the_traced_ones():
     x = torch.randn(4, 6)
     outputs = compiled(f, fallback=True)(x)
     torch.testing.assert_close(outputs, f(x))
-    assert outputs[2].is_contiguous()
+    assert outputs[2].stride() == f(x)[2].stride()
 
 
 def test_complex_tensors():
