@@ -6,7 +6,7 @@ use super::compare::clamp;
 use super::prelude::*;
 
 #[aten(pointwise = Numbers)]
-fn relu(x: Tensor) -> Tensor {
+pub fn relu(x: Tensor) -> Tensor {
     Tensor::from(0).max(x)
 }
 
@@ -204,7 +204,7 @@ fn gelu_gate(x: Tensor, approximate: &str) -> Result<(Tensor, Tensor)> {
 }
 
 #[aten(pointwise = Floats)]
-fn gelu(x: Tensor, #[default("none")] approximate: String) -> Result<Tensor> {
+pub fn gelu(x: Tensor, #[default("none")] approximate: String) -> Result<Tensor> {
     Ok(x * gelu_gate(x, &approximate)?.0)
 }
 

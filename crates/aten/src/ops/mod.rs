@@ -3,12 +3,14 @@
 mod activation;
 mod arithmetic;
 mod assertion;
+mod attention;
 mod compare;
 mod copy;
 mod factory;
 mod logic;
 mod loss;
 mod math;
+mod matmul;
 mod norm;
 mod python;
 mod random;
