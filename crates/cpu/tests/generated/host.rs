@@ -3,6 +3,7 @@
 use primfuse_cpu::{Executable, Host, Pool};
 use primfuse_ir::evaluate::{self, Array};
 use primfuse_ir::{DType, Destination, Error, Literal, Result, Size, Value};
+use primfuse_schedule::Plan;
 
 use crate::case::{Case, Place};
 use crate::compare::Tolerance;
@@ -26,6 +27,14 @@ impl View {
         let last: Option<Vec<usize>> = self.shape.iter().map(|extent| extent.checked_sub(1)).collect();
         last.map_or(0, |last| self.position(&last) + 1)
     }
+
+    /// Whether the elements fill their buffer, each with an address of its own.
+    fn is_dense(&self) -> bool {
+        let mut dims: Vec<usize> = (0..self.shape.len()).filter(|&dim| self.shape[dim] > 1).collect();
+        dims.sort_by_key(|&dim| self.strides[dim]);
+        let extend = |span: usize, &dim: &usize| (self.strides[dim] == span).then(|| span * self.shape[dim]);
+        self.shape.contains(&0) || dims.iter().try_fold(1, extend).is_some()
+    }
 }
 
 /// The buffers are the case's storages, then one for each fresh result.
@@ -42,9 +51,10 @@ type Contents = Vec<Vec<(Literal, Tolerance)>>;
 
 impl<'a> Call<'a> {
     /// Draws the inputs, and asks the reference evaluator for the results.
-    pub fn new(case: &'a Case, symbols: &'a [i64]) -> Self {
+    pub fn new(case: &'a Case, plan: &Plan, symbols: &'a [i64]) -> Self {
         let (program, graph) = (&case.program, &case.program.graph);
-        let known = |sizes: &[Size]| sizes.iter().map(|size| size.evaluate(symbols) as usize).collect();
+        let fixed = plan.fixed_values(symbols);
+        let known = |sizes: &[Size]| sizes.iter().map(|size| size.evaluate(&fixed) as usize).collect();
         let view = |value: Value, place, strides| View {
             place,
             shape: known(&graph[value].shape),
@@ -62,16 +72,29 @@ impl<'a> Call<'a> {
             before.push(buffer(storage.dtype, &storage.fill, ends.max().unwrap_or(0)));
         }
         let mut outputs = Vec::new();
-        for (&result, destination) in graph.body.results.iter().zip(&program.destinations) {
-            outputs.push(match destination {
+        for (number, (&result, destination)) in
+            graph.body.results.iter().zip(&program.destinations).enumerate()
+        {
+            let place = Place { storage: before.len(), offset: 0 };
+            let output = match destination {
                 Destination::Input(number) => input(*number),
-                Destination::AnyOrder => unreachable!("cases fix their layouts"),
-                Destination::Fresh { strides } => {
-                    let output = view(result, Place { storage: before.len(), offset: 0 }, strides);
-                    before.push(buffer(graph[result].dtype, &Fill::Bits, output.end()));
+                Destination::Fresh { strides } => view(result, place, strides),
+                Destination::AnyOrder => {
+                    let chosen = plan.result_strides().find(|(own, _)| *own == number);
+                    let output = view(result, place, chosen.expect("the plan gives each result's strides").1);
+                    assert!(
+                        output.is_dense(),
+                        "result {number} has strides {:?} for {:?}",
+                        output.strides,
+                        output.shape
+                    );
                     output
                 }
-            });
+            };
+            if output.place.storage == before.len() {
+                before.push(buffer(graph[result].dtype, &Fill::Bits, output.end()));
+            }
+            outputs.push(output);
         }
 
         let read = |input: &View| {
@@ -139,7 +162,7 @@ impl<'a> Call<'a> {
             call: self,
             threads,
             buffers: buffers.collect(),
-            unallocated: destinations.map(|to| matches!(to, Destination::Fresh { .. })).collect(),
+            unallocated: destinations.map(|to| !matches!(to, Destination::Input(_))).collect(),
             released: vec![false; self.case.places.len()],
         };
         for (number, buffer) in host.buffers.iter().enumerate() {

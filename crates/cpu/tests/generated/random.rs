@@ -5,11 +5,14 @@
 //! nothing reads are approximate.
 
 mod arithmetic;
+mod contractions;
 mod movement;
+mod products;
 mod reductions;
 mod results;
 mod shapes;
 mod sources;
+mod updates;
 
 use primfuse_ir::{DType, Size, Value};
 
@@ -89,6 +92,8 @@ struct Generator<'a> {
     unread: Vec<Tensor>,
     /// Inputs, by number, in which no two elements share an address.
     writable: Vec<(usize, Tensor)>,
+    /// The storages in which an input is overwritten.
+    written: Vec<usize>,
     checks: usize,
 }
 
@@ -111,6 +116,12 @@ const STEPS: &[(usize, Step)] = &[
     (2, movement::concat),
     (2, movement::gather),
     (2, movement::rearrange),
+    (2, movement::windows),
+    (2, updates::pad),
+    (2, updates::update_slice),
+    (2, updates::scatter),
+    (4, products::dot),
+    (2, reductions::scan),
     (5, reductions::reduce),
     (4, reductions::normalize),
     (1, reductions::rows_and_columns),
@@ -127,9 +138,9 @@ impl Generator<'_> {
         tensor
     }
 
-    fn step(&mut self) {
+    fn step(&mut self, steps: &[(usize, Step)]) {
         let x = if one_in(3) { pick(&self.tensors) } else { self.tensors[self.tensors.len() - 1] };
-        let steps: Vec<Step> = STEPS.iter().flat_map(|&(weight, step)| vec![step; weight]).collect();
+        let steps: Vec<Step> = steps.iter().flat_map(|&(weight, step)| vec![step; weight]).collect();
         if let Some(result) = pick(&steps)(self, x) {
             self.read(x);
             self.keep(result);
@@ -137,22 +148,35 @@ impl Generator<'_> {
     }
 }
 
-fn generate(signatures: &[Signature], extents: &[i64], steps: usize, symbolic: bool) -> Case {
+/// The program of whatever `build` keeps. Steps make at most `budget` elements.
+fn program(
+    signatures: &[Signature],
+    symbolic: bool,
+    budget: i64,
+    build: impl FnOnce(&mut Generator),
+) -> Case {
     Case::trace(|draft| {
         let mut generator = Generator {
             draft,
             signatures,
             symbolic,
-            budget: (extents.iter().product::<i64>() * 3 / 2).max(4000),
+            budget: budget.max(4000),
             tensors: Vec::new(),
             unread: Vec::new(),
             writable: Vec::new(),
+            written: Vec::new(),
             checks: 0,
         };
-        let shape: Vec<Size> = extents.iter().map(|&extent| generator.size(extent)).collect();
-        generator.input(any_dtype(), &shape);
-        (0..steps).for_each(|_| generator.step());
+        build(&mut generator);
         generator.finish();
+    })
+}
+
+fn generate(signatures: &[Signature], extents: &[i64], steps: usize, symbolic: bool) -> Case {
+    program(signatures, symbolic, extents.iter().product::<i64>() * 3 / 2, |generator| {
+        let shape = generator.sizes(extents);
+        generator.input(any_dtype(), &shape);
+        (0..steps).for_each(|_| generator.step(STEPS));
     })
 }
 
@@ -186,5 +210,56 @@ fn large_programs() {
     runner::run("random::large_programs", 32, &[1, 2, 5], |seed| {
         let elements = if seed % 16 == 15 { 1 << 20 } else { 1 << fastrand::u32(15..=17) };
         generate(&signatures, &shapes::large(elements), fastrand::usize(1..=4), seed % 4 == 0)
+    });
+}
+
+#[test]
+fn updates_in_place() {
+    let signatures = signatures();
+    let steps: &[(usize, Step)] = &[
+        (3, updates::update_slice),
+        (3, updates::scatter),
+        (2, arithmetic::everyday),
+        (1, movement::transpose),
+        (1, reductions::reduce),
+    ];
+    runner::run("random::updates_in_place", 400, &[1, 3], |seed| {
+        let extents = if seed % 40 == 39 { shapes::large(1 << 17) } else { shapes::small() };
+        program(&signatures, seed % 3 == 0, extents.iter().product(), |generator| {
+            let shape = generator.sizes(&extents);
+            generator.input(any_dtype(), &shape);
+            (0..fastrand::usize(..=4)).for_each(|_| generator.step(steps));
+            if one_in(2) {
+                generator.overwrite_inputs(updates::updated);
+            }
+        })
+    });
+}
+
+#[test]
+fn transposed_operands() {
+    let signatures = signatures();
+    let steps: &[(usize, Step)] = &[
+        (3, arithmetic::everyday),
+        (2, arithmetic::convert),
+        (1, movement::transpose),
+        (1, reductions::reduce),
+    ];
+    runner::run("random::transposed_operands", 300, &[1, 3], |seed| {
+        let longest = if seed % 29 == 28 { 500 } else { 70 };
+        let mut extents = vec![fastrand::i64(2..longest), fastrand::i64(2..longest)];
+        if one_in(3) {
+            extents.insert(fastrand::usize(..=2), fastrand::i64(2..4));
+        }
+        program(&signatures, seed % 4 == 0, extents.iter().product(), |generator| {
+            let (dtype, shape) = (DType::ALL[seed as usize % DType::ALL.len()], generator.sizes(&extents));
+            let mut order = shapes::permutation(shape.len());
+            if order.is_sorted() {
+                order.reverse();
+            }
+            let x = generator.input(dtype, &shape).map(|x| x.transpose(&order));
+            generator.keep(x);
+            (0..fastrand::usize(..=2)).for_each(|_| generator.step(steps));
+        })
     });
 }

@@ -80,6 +80,7 @@ fn check(case: &Case, threads: &[usize], progress: &mut Progress, coverage: &mut
         Executable::compile(&case.program, isa).unwrap_or_else(|error| panic!("{error}"))
     };
     let executables: Vec<Executable> = isas.iter().map(compile).collect();
+    progress.plan = executables[0].plan().to_string();
 
     let hints = case.program.guards.hints();
     let served =
@@ -89,9 +90,8 @@ fn check(case: &Case, threads: &[usize], progress: &mut Progress, coverage: &mut
     for symbols in [hints.to_vec()].into_iter().chain(others) {
         progress.stage = format!("evaluating with symbols {symbols:?}");
         assert!(served(&symbols) && case.program.guards.hold(&symbols), "the plan's guards are wrong");
-        let mut call = Call::new(case, &symbols);
+        let mut call = Call::new(case, executables[0].plan(), &symbols);
         for (number, (isa, executable)) in isas.iter().zip(&executables).enumerate() {
-            progress.plan = executable.plan().to_string();
             // How work is shared out does not depend on the instruction set, and the portable one is slow.
             for &threads in if number == 0 { threads } else { &threads[threads.len() - 1..] } {
                 progress.stage = format!("running {isa:?} on {threads} threads with symbols {symbols:?}");

@@ -1,15 +1,12 @@
 //! Steps that move elements about.
 
-use primfuse_ir::{Coordinate, DType, Size, Value, trace};
+use primfuse_ir::{Coordinate, DType, Size, Value, Window, trace};
 
 use super::arithmetic::combine;
-use super::shapes::{extent, hint, numel, permutation};
+use super::reductions::any_reduction;
+use super::shapes::{any_dim, collapsed, extent, hint, numel, permutation, some_dims};
 use super::{Generator, Tensor, widest_bound};
 use crate::data::{one_in, pick};
-
-fn any_dim(x: Tensor) -> Option<usize> {
-    fastrand::choice(0..x.shape().len())
-}
 
 pub fn permuted(x: Tensor) -> Tensor {
     x.map(|x| x.transpose(&permutation(x.shape().len())))
@@ -42,15 +39,20 @@ pub fn reshape(_: &mut Generator, x: Tensor) -> Option<Tensor> {
     Some(x.map(|x| x.reshape(&factors)))
 }
 
-pub fn slice(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
-    let dim = any_dim(x)?;
-    let extent = x.shape().swap_remove(dim);
+/// The start, length and step of some slice of a dim.
+pub fn any_range(generator: &Generator, extent: Size) -> (Size, Size, i64) {
     let skipped = generator.size(fastrand::i64(0..=hint(&extent) / 2));
     let dropped = fastrand::i64(0..=hint(&(&extent - &skipped)) / 3);
     let step: i64 = pick(&[1, 1, 1, 2, 3, -1, -1, -2]);
     let length = (&extent - &skipped - dropped).ceil_div(step.abs());
     let length = if hint(&length) > 0 && one_in(8) { Size::ONE } else { length };
     let start = if step > 0 { skipped } else { extent - 1 - skipped };
+    (start, length, step)
+}
+
+pub fn slice(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
+    let dim = any_dim(&x.shape())?;
+    let (start, length, step) = any_range(generator, x.shape().swap_remove(dim));
     Some(x.map(|x| x.slice(dim, start, length, step)))
 }
 
@@ -82,8 +84,28 @@ pub fn strided(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
     generator.affords(&shape).then(|| x.map(|x| x.reshape(&[count]).strided(&shape, &strides, offset)))
 }
 
+/// Sliding windows, as they are or folded as in pooling.
+pub fn windows(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
+    let shape = x.shape();
+    let (mut windows, mut lengths) = (Vec::new(), Vec::new());
+    for dim in some_dims(shape.len())
+        .into_iter()
+        .filter(|&dim| hint(&shape[dim]) > 0)
+        .take(6usize.saturating_sub(shape.len()))
+    {
+        let dilation = pick(&[1, 1, 1, 2, 3]);
+        windows.push(Window { dim, step: pick(&[1, 1, 2, 2, 3, 8]), dilation });
+        lengths.push(generator.size(pick(&[1, 2, 3, 3, 5, 9]).min((hint(&shape[dim]) - 1) / dilation + 1)));
+    }
+    let slid = x.map(|x| x.windows(&windows, &lengths));
+    let within: Vec<usize> = (shape.len()..slid.shape().len()).collect();
+    generator
+        .affords(&slid.shape())
+        .then(|| if one_in(2) { slid } else { any_reduction(generator, slid, &within) })
+}
+
 pub fn concat(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
-    let dim = any_dim(x)?;
+    let dim = any_dim(&x.shape())?;
     let (mut pieces, mut total) = (vec![x], x.shape());
     for _ in 0..fastrand::usize(1..=3) {
         let mut shape = x.shape();
@@ -100,24 +122,28 @@ pub fn concat(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
     Some(Tensor::new(trace::concat(&values, dim), widest_bound(&pieces)))
 }
 
-/// Some dims are indexed, and the others follow a dim of the result. Indices may be out of range.
-pub fn gather(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
-    let (source, indexed) = (x.shape(), any_dim(x)?);
+/// What a gather from this shape takes, or a scatter into it. Some dims are indexed, and the others follow a dim
+/// of the indices. Indices may be out of range.
+pub fn any_indexing(generator: &mut Generator, source: &[Size]) -> Option<(Vec<Coordinate>, Vec<Value>)> {
+    let indexed = any_dim(source)?;
     let order = if one_in(3) { permutation(source.len()) } else { (0..source.len()).collect() };
     let mut shape: Vec<Size> = order.iter().map(|&dim| source[dim].clone()).collect();
     let own = |dim: usize| order.iter().position(|&other| other == dim).unwrap();
     if one_in(2) {
         shape[own(indexed)] = generator.size(extent());
     }
-    if hint(&numel(&source)) == 0 || !generator.affords(&shape) {
+    if hint(&numel(source)) == 0 || !generator.affords(&shape) {
         return None;
     }
-    let mut indices = Vec::new();
+    let (mut indices, picks_rows) = (Vec::new(), one_in(2));
     let coordinate = |dim: usize| {
         if dim != indexed && !one_in(4) {
             return Coordinate::Dim(own(dim));
         }
-        let index = generator.operand(DType::I64, &shape).value;
+        // An index that picks whole rows is the common and the fast case.
+        let repeated: Vec<usize> =
+            (0..shape.len()).filter(|&other| picks_rows && other != own(indexed)).collect();
+        let index = generator.operand(DType::I64, &collapsed(&shape, &repeated)).value.broadcast(&shape);
         indices.push(if one_in(2) {
             index
         } else {
@@ -126,13 +152,18 @@ pub fn gather(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
         Coordinate::Operand(indices.len())
     };
     let coordinates: Vec<Coordinate> = (0..source.len()).map(coordinate).collect();
+    Some((coordinates, indices))
+}
+
+pub fn gather(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
+    let (coordinates, indices) = any_indexing(generator, &x.shape())?;
     Some(x.map(|x| x.gather(&coordinates, &indices)))
 }
 
 /// The same shape, with the elements reversed, rolled or transposed.
 pub fn shuffled(x: Tensor) -> Tensor {
     let shape = x.shape();
-    let Some(dim) = any_dim(x).filter(|&dim| hint(&shape[dim]) > 0) else { return x };
+    let Some(dim) = any_dim(&x.shape()).filter(|&dim| hint(&shape[dim]) > 0) else { return x };
     let (extent, last) = (shape[dim].clone(), &shape[dim] - 1);
     match fastrand::u8(..3) {
         0 => x.map(|x| x.slice(dim, last, extent, -1)),

@@ -3,7 +3,7 @@
 use primfuse_ir::{Binary, DType, Literal, Size, Value, trace};
 
 use super::arithmetic::{combine, everyday, numeric};
-use super::shapes::{collapsed, hint, numel, some_dims};
+use super::shapes::{any_dim, collapsed, hint, numel, some_dims};
 use super::{EXACT_LIMIT, Generator, Tensor, any_dtype};
 use crate::data::{one_in, pick};
 
@@ -17,17 +17,22 @@ fn limits(dtype: DType) -> [Literal; 2] {
     }
 }
 
-/// Terms whose sum is exact in any order, and the bound of that sum.
-fn summable(x: Tensor, dims: &[usize]) -> (Value, Option<i64>) {
-    let (x, shape) = (numeric(x), x.shape());
+/// A bound on the terms of a sum over the dims, for every value of the symbols that the guards allow.
+pub fn most_terms(shape: &[Size], dims: &[usize]) -> i64 {
     let count: Size = dims.iter().map(|&dim| &shape[dim]).product();
     let most = 2 * hint(&count) + 8;
     trace::with_guards(|guards| guards.less(count, most));
+    most
+}
+
+/// Terms whose sum is exact in any order, and the bound of that sum.
+fn summable(x: Tensor, dims: &[usize]) -> (Value, Option<i64>) {
+    let (x, most) = (numeric(x), most_terms(&x.shape(), dims));
     let x = if x.value.dtype().is_float() { x.whole(x.value.dtype(), EXACT_LIMIT / most) } else { x };
     (x.value, x.bound.map(|bound| bound * most))
 }
 
-fn sum(x: Tensor, dims: &[usize]) -> Tensor {
+pub fn sum(x: Tensor, dims: &[usize]) -> Tensor {
     let (terms, bound) = summable(x, dims);
     Tensor::new(terms.sum(dims), bound)
 }
@@ -75,7 +80,7 @@ fn paired_sums(x: Tensor, other: Tensor, dims: &[usize]) -> [Tensor; 2] {
     [0, 1].map(|n| Tensor::new(sums[n], terms[n].1))
 }
 
-fn any_reduction(generator: &mut Generator, x: Tensor, dims: &[usize]) -> Tensor {
+pub fn any_reduction(generator: &mut Generator, x: Tensor, dims: &[usize]) -> Tensor {
     let [result, sibling] = match fastrand::u8(..12) {
         0..6 => return sum(x, dims),
         6 | 7 => return extremum(pick(&[Binary::Min, Binary::Max]), x, dims),
@@ -108,6 +113,34 @@ pub fn reduce(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
     // Folding an empty dim away makes more elements than it reads.
     let affordable = hint(&numel(&collapsed(&shape, &dims))) <= generator.budget;
     affordable.then(|| any_reduction(generator, x, &dims))
+}
+
+/// Running totals. Their order is fixed, so any floats will do.
+pub fn scan(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
+    let (dim, x) = (any_dim(&x.shape())?, numeric(x).value);
+    let [least, greatest] = limits(x.dtype());
+    let totals = if one_in(4) {
+        let position = trace::iota(DType::I64, &x.shape(), dim);
+        let peaks = trace::scan(&[x, position], dim, &[least, limits(DType::I64)[0]], |a, b| {
+            let stays = a[0].gt(b[0]);
+            vec![stays.select(a[0], b[0]), stays.select(a[1], b[1])]
+        });
+        if one_in(2) {
+            generator.keep(Tensor::new(peaks[0], None));
+        }
+        peaks[1]
+    } else {
+        let [zero, one] = [0, 1].map(|whole| Literal::from_i64(x.dtype(), whole));
+        let (op, identity) = pick(&[
+            (Binary::Add, zero),
+            (Binary::Add, zero),
+            (Binary::Mul, one),
+            (Binary::Min, greatest),
+            (Binary::Max, least),
+        ]);
+        trace::scan(&[x], dim, &[identity], |a, b| vec![a[0].binary(op, b[0])])[0]
+    };
+    Some(Tensor::new(totals, None))
 }
 
 /// Passes over the same rows, each of which needs the one before, as in softmax and the norms.

@@ -6,18 +6,19 @@ use super::arithmetic::combine;
 use super::movement::{permuted, shuffled};
 use super::reductions::{extremum, spread, statistic};
 use super::shapes::some_dims;
+use super::updates::updated;
 use super::{Generator, Tensor, float_for};
 use crate::compare::Tolerance;
 use crate::data::{one_in, pick};
 use crate::sweep::tolerance;
 
 /// For a blocked sum of positive terms, in which nothing cancels.
-const SUM: Tolerance = Tolerance::relative(64.0);
+pub const SUM: Tolerance = Tolerance::relative(64.0);
 
 impl Generator<'_> {
     pub(super) fn finish(mut self) {
         if one_in(3) {
-            self.overwrite_inputs();
+            self.overwrite_inputs(new_contents);
         }
         if one_in(3) {
             let (value, tolerance) = approximate(pick(&self.tensors));
@@ -32,36 +33,41 @@ impl Generator<'_> {
         }
     }
 
-    fn fresh(&mut self, value: Value, tolerance: Tolerance) {
+    pub(super) fn fresh(&mut self, value: Value, tolerance: Tolerance) {
         let strides = self.strides(&value.shape());
-        self.draft.output(value, Destination::Fresh { strides }, tolerance);
+        let destination = if one_in(4) { Destination::AnyOrder } else { Destination::Fresh { strides } };
+        self.draft.output(value, destination, tolerance);
     }
 
     /// At most one input of each storage is overwritten.
-    fn overwrite_inputs(&mut self) {
-        let (mut inputs, mut written) = (self.writable.clone(), Vec::new());
+    pub(super) fn overwrite_inputs(&mut self, new_contents: fn(&mut Generator, Tensor) -> Tensor) {
+        let mut inputs = self.writable.clone();
         fastrand::shuffle(&mut inputs);
         for (number, old) in inputs.into_iter().take(fastrand::usize(1..=3)) {
             let storage = self.draft.places[number].storage;
-            if written.contains(&storage) {
+            if self.written.contains(&storage) {
                 continue;
             }
-            written.push(storage);
-            let (dtype, shape) = (old.value.dtype(), old.shape());
-            let new = match fastrand::u8(..8) {
-                0 => shuffled(old),
-                1 => combine(old, shuffled(old)),
-                2 => combine(old, statistic(self, old, &some_dims(shape.len()))),
-                3 | 4 => self.operand(dtype, &shape),
-                _ => combine(old, self.operand(dtype, &shape)),
-            };
-            let new = new.convert(dtype);
+            self.written.push(storage);
+            let new = new_contents(self, old).convert(old.value.dtype());
             self.tensors.push(new);
             self.draft.output(new.value, Destination::Input(number), Tolerance::Exact);
         }
         let sharers =
             |storage: &usize| self.draft.places.iter().filter(|place| place.storage == *storage).count();
-        self.draft.inputs_overlap = written.iter().any(|storage| sharers(storage) > 1) || one_in(8);
+        self.draft.inputs_overlap = self.written.iter().any(|storage| sharers(storage) > 1) || one_in(8);
+    }
+}
+
+fn new_contents(generator: &mut Generator, old: Tensor) -> Tensor {
+    let (dtype, shape) = (old.value.dtype(), old.shape());
+    match fastrand::u8(..10) {
+        0 => shuffled(old),
+        1 => combine(old, shuffled(old)),
+        2 => combine(old, statistic(generator, old, &some_dims(shape.len()))),
+        3 | 4 => generator.operand(dtype, &shape),
+        5 | 6 => updated(generator, old),
+        _ => combine(old, generator.operand(dtype, &shape)),
     }
 }
 

@@ -44,6 +44,15 @@ pub fn numel(shape: &[Size]) -> Size {
     shape.iter().product()
 }
 
+/// The elements that there would be for now, if no dim were empty.
+pub fn volume(shape: &[Size]) -> i64 {
+    shape.iter().map(|extent| hint(extent).max(1)).product()
+}
+
+pub fn any_dim(shape: &[Size]) -> Option<usize> {
+    fastrand::choice(0..shape.len())
+}
+
 pub fn permutation(rank: usize) -> Vec<usize> {
     let mut dims: Vec<usize> = (0..rank).collect();
     fastrand::shuffle(&mut dims);
@@ -74,8 +83,12 @@ impl Generator<'_> {
         }
     }
 
+    pub(super) fn sizes(&self, hints: &[i64]) -> Vec<Size> {
+        hints.iter().map(|&hint| self.size(hint)).collect()
+    }
+
     pub(super) fn affords(&self, shape: &[Size]) -> bool {
-        shape.iter().map(|extent| hint(extent).max(1)).product::<i64>() <= self.budget
+        volume(shape) <= self.budget
     }
 
     /// Strides under which no two elements share an address: dense, permuted or padded.

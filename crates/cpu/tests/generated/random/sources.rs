@@ -2,7 +2,7 @@
 
 use primfuse_ir::{DType, Size, TensorType, Value, trace};
 
-use super::shapes::{collapsed, hint, numel, some_dims};
+use super::shapes::{collapsed, hint, numel, permutation, some_dims};
 use super::{Generator, Tensor, any_dtype, movement};
 use crate::case::Place;
 use crate::data::{Fill, WHOLE_BOUND, one_in, pick};
@@ -34,6 +34,19 @@ impl Generator<'_> {
             self.writable.push((number, tensor));
         }
         tensor
+    }
+
+    /// A new parameter of small whole numbers, with its dims in any order in memory.
+    pub(super) fn whole_input(&mut self, dtype: DType, shape: &[Size]) -> Tensor {
+        let order = if one_in(3) { (0..shape.len()).collect() } else { permutation(shape.len()) };
+        let stored: Vec<Size> = order.iter().map(|&dim| shape[dim].clone()).collect();
+        let (number, strides) = (self.draft.places.len(), self.strides(&stored));
+        let value = self.draft.input(TensorType { dtype, shape: stored }, strides, Fill::Whole);
+        let tensor = Tensor::new(value, Some(WHOLE_BOUND));
+        self.writable.push((number, tensor));
+        let mut inverse: Vec<usize> = (0..shape.len()).collect();
+        inverse.sort_by_key(|&dim| order[dim]);
+        tensor.map(|x| x.transpose(&inverse))
     }
 
     /// Some tensor of this type, by preference one that the graph already has.
@@ -73,7 +86,7 @@ impl Generator<'_> {
 }
 
 /// Brings a tensor to a shape by views, cutting dims that are too long and repeating those too short.
-fn fit(x: Tensor, shape: &[Size]) -> Option<Tensor> {
+pub fn fit(x: Tensor, shape: &[Size]) -> Option<Tensor> {
     let mut own = x.shape();
     if numel(&own) == numel(shape) {
         let x = if one_in(2) { movement::permuted(x) } else { x };
