@@ -193,6 +193,7 @@ impl Machine {
                 lane([a, b][n % 2], wide, n - n % group + n % group / 2 + usize::from(high) * group / 2)
             }),
             Op::Blend { lanes } => std::array::from_fn(|n| if lanes >> n & 1 == 1 { b[n] } else { a[n] }),
+            Op::JoinHalves => std::array::from_fn(|n| a[n] & 0xffff | b[n] & 0xffff_0000),
             Op::Splat(ty) => splat(lane(a, true, 0), ty.is_wide()),
             Op::First | Op::Prefetch(_) => *a,
             Op::Load(_) | Op::Store(_) => unreachable!("memory is accessed by `block`"),

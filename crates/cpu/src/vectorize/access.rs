@@ -65,6 +65,10 @@ impl Vectorizer<'_> {
             .collect()
     }
 
+    fn is_paired(&self) -> bool {
+        self.pairs_lanes && self.step.vectors.is_multiple_of(2)
+    }
+
     pub(super) fn load(&mut self, address: &Address) -> Pack {
         let dtype = self.plan.buffers[address.buffer.0].dtype;
         let element = dtype.bytes() as u8;
@@ -73,6 +77,19 @@ impl Vectorizer<'_> {
                 let pointer = self.pointer(address);
                 let reg = self.read(pointer, Format::Repeated { bytes: element }, &[]);
                 Some(self.repeat(dtype, reg))
+            }
+            Progression::Linear(_) if self.is_paired() => {
+                let first = self.pointer(address);
+                let pointers = self.vector_pointers(first, dtype);
+                let evens = Pack::new(
+                    dtype,
+                    pointers.iter().step_by(2).map(|&at| self.read(at, Format::Whole, &[])).collect(),
+                );
+                let odds = self.with_bits(LaneOp::ShiftRightLogical, &evens, 16);
+                Some(Pack::new(
+                    dtype,
+                    evens.regs.iter().zip(odds.regs).flat_map(|(&even, odd)| [even, odd]).collect(),
+                ))
             }
             Progression::Linear(stride)
                 if stride == Size::ONE && (self.step.active.is_none() || element >= 4) =>
@@ -179,7 +196,16 @@ impl Vectorizer<'_> {
 
     fn store_contiguous(&mut self, address: &Address, value: &Pack) {
         let (first, mask) = (self.pointer(address), self.active_mask(value.wide));
-        for (reg, pointer) in self.vector_pointers(first, value.dtype).into_iter().enumerate() {
+        let pointers = self.vector_pointers(first, value.dtype);
+        if self.is_paired() {
+            for (pair, &pointer) in value.regs.chunks(2).zip(pointers.iter().step_by(2)) {
+                let odd = self.lowered_half(pair[1]).unwrap_or_else(|| self.raise_half(pair[1]));
+                let joined = self.b.pure(Op::JoinHalves, &[pair[0], odd]);
+                self.write(pointer, Format::Whole, &[joined]);
+            }
+            return;
+        }
+        for (reg, pointer) in pointers.into_iter().enumerate() {
             match (&mask, self.b.definition(value.regs[reg])) {
                 (Some(mask), _) => self.write(pointer, Format::Masked, &[value.regs[reg], mask.regs[reg]]),
                 (None, Some((Op::FloatToHalf, [float, ..]))) if value.dtype.bytes() == 2 => {

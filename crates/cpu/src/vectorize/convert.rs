@@ -4,7 +4,7 @@ use primfuse_ir::{Comparison, DType, Elementwise, Literal};
 
 use super::Vectorizer;
 use super::pack::Pack;
-use crate::vir::{Access, Format, Lane, LaneOp, Op};
+use crate::vir::{Access, Format, Lane, LaneOp, Op, Reg};
 
 impl Vectorizer<'_> {
     pub(super) fn convert(&mut self, x: &Pack, to: DType) -> Pack {
@@ -20,7 +20,7 @@ impl Vectorizer<'_> {
             this.convert(&halfway, to)
         };
         match (x.dtype, to) {
-            (BF16, F32) => self.widen_bfloat16(x),
+            (BF16, F32) => Pack::new(to, x.regs.iter().map(|&reg| self.raise_half(reg)).collect()),
             (F16, F32) => self.widen_float16(x),
             (F32, F16) => self.each(Op::FloatToHalf, &[x]).retyped(to),
             (Bool, _) => {
@@ -44,16 +44,21 @@ impl Vectorizer<'_> {
         }
     }
 
-    fn widen_bfloat16(&mut self, x: &Pack) -> Pack {
-        let widened = match self.definition(x) {
-            Some((Op::Lanes(LaneOp::ShiftRightLogical, _), [rounded, count, _]))
-                if self.as_splat(&count) == Some(16) =>
-            {
-                self.with_bits(LaneOp::And, &rounded, 0xffff_0000)
-            }
-            _ => self.with_bits(LaneOp::ShiftLeft, x, 16),
+    /// `x`, if the register is `x >> 16`.
+    pub(super) fn lowered_half(&self, reg: Reg) -> Option<Reg> {
+        let (op, [x, count, _]) = self.b.definition(reg)?;
+        (op == Op::Lanes(LaneOp::ShiftRightLogical, Lane::I32) && self.b.as_splat(count, false) == Some(16))
+            .then_some(x)
+    }
+
+    /// Moves the low 16 bits of each lane up.
+    pub(super) fn raise_half(&mut self, reg: Reg) -> Reg {
+        let (op, x, bits) = match self.lowered_half(reg) {
+            Some(x) => (LaneOp::And, x, 0xffff_0000),
+            None => (LaneOp::ShiftLeft, reg, 16),
         };
-        widened.retyped(DType::F32)
+        let bits = self.b.splat(bits, false);
+        self.b.lanes(op, Lane::I32, &[x, bits])
     }
 
     fn widen_float16(&mut self, x: &Pack) -> Pack {

@@ -77,6 +77,9 @@ struct Vectorizer<'a> {
     /// Those of its symbols that come from data and differ from lane to lane.
     lane_symbols: Vec<(Symbol, Pack)>,
     step: Step,
+    /// Whether the nest walks only 16-bit elements, and does not care which lane each is in. Two vectors then
+    /// hold the even and the odd elements of one load, which saves widening and narrowing.
+    pairs_lanes: bool,
 }
 
 pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
@@ -94,6 +97,7 @@ pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
         symbols: FxHashMap::default(),
         lane_symbols: Vec::new(),
         step: Step::SCALAR,
+        pairs_lanes: false,
     };
     vectorizer.count(first, end, 1, Vec::new(), |this, task, _| {
         this.symbols.insert(kernel.task, task);

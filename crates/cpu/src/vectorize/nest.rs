@@ -44,6 +44,15 @@ impl Vectorizer<'_> {
         vectors
     }
 
+    fn can_pair_lanes(&self, nest: &Nest) -> bool {
+        let is_paired = |address: &Address| match self.stride_of(nest, address) {
+            Some(1) => matches!(self.plan.buffers[address.buffer.0].dtype, DType::BF16 | DType::I16),
+            stride => stride == Some(0),
+        };
+        nest.body.accesses().all(is_paired)
+            && nest.body.exprs.iter().all(|expr| !matches!(expr, Expr::Index(..) | Expr::Bind(..)))
+    }
+
     fn stride_of(&self, nest: &Nest, address: &Address) -> Option<i64> {
         address.offset.stride_along(nest.vector?)?.as_const()
     }
@@ -59,6 +68,7 @@ impl Vectorizer<'_> {
         });
         // Memory changes between nests, so no load may be shared or hoisted across them.
         self.b.begin(true);
+        self.pairs_lanes = self.can_pair_lanes(nest);
         self.kept_loops(nest, &nest.kept);
         match is_stale {
             Some(condition) => _ = self.b.end_if(condition, &[], &[]),

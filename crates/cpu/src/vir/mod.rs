@@ -98,6 +98,12 @@ pub(crate) enum LaneOp {
     Select,
 }
 
+impl LaneOp {
+    pub fn is_shift(self) -> bool {
+        matches!(self, LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightLogical)
+    }
+}
+
 /// How the lanes of a vector lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
@@ -166,6 +172,8 @@ pub(crate) enum Op {
     Blend {
         lanes: u8,
     },
+    /// The low 16 bits of each 32-bit lane of the first operand, and the high 16 bits of the second.
+    JoinHalves,
     /// An integer in every lane.
     Splat(Lane),
     /// The first 8 bytes of a vector, as an integer.

@@ -208,6 +208,9 @@ impl Selector<'_> {
                 ];
                 self.binary(codes[usize::from(wide)][usize::from(high)], first, operands[1], &[])
             }
+            Op::JoinHalves => {
+                self.binary(VEX_Vpblendw_ymm_ymm_ymmm256_imm8, first, operands[1], &[byte(0b1010_1010)])
+            }
             Op::Swap { bytes } => {
                 let source = ymm(self.register(first));
                 match bytes {

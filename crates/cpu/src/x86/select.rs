@@ -35,6 +35,8 @@ pub(super) struct Selector<'a> {
     uses: Vec<u32>,
     /// Loads with one user, which have not been emitted in the hope that it takes a memory operand.
     deferred: Vec<(Reg, Arg)>,
+    /// Constants that consecutive instructions use, and that are loaded once for all of them.
+    held: Vec<(Reg, VReg)>,
 }
 
 pub(super) fn select(function: &Function) -> Machine {
@@ -47,6 +49,7 @@ pub(super) fn select(function: &Function) -> Machine {
         values: vec![None; count],
         uses,
         deferred: Vec::new(),
+        held: Vec::new(),
     };
     selector.open_block(&[], Vec::new());
     // rdi, rsi, rdx and rcx.
@@ -105,7 +108,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn has_one_use(&self, reg: Reg) -> bool {
-        self.uses[reg.index()] == 1
+        self.uses[reg.index()] == 1 && self.held(reg).is_none()
     }
 
     pub(super) fn emit(&mut self, code: Code, args: &[Arg]) {
@@ -162,13 +165,14 @@ impl Selector<'_> {
 
     /// Whether the value would be read from memory by `operand`.
     pub(super) fn is_in_memory(&self, reg: Reg) -> bool {
-        matches!(self.source(reg), Source::Vector(_)) || self.deferred.iter().any(|&(load, _)| load == reg)
+        matches!(self.source(reg), Source::Vector(_)) && self.held(reg).is_none()
+            || self.deferred.iter().any(|&(load, _)| load == reg)
     }
 
     /// A vector, for a position that takes a register or memory.
     pub(super) fn operand(&mut self, reg: Reg) -> Arg {
         match (self.source(reg), self.deferred.iter().position(|&(load, _)| load == reg)) {
-            (Source::Vector(words), _) => self.constant(words),
+            (Source::Vector(words), _) if self.held(reg).is_none() => self.constant(words),
             (_, Some(position)) => self.deferred.remove(position).1,
             _ => Arg::Spillable(self.register(reg), Width::Ymm),
         }
@@ -189,7 +193,7 @@ impl Selector<'_> {
                 self.values[reg.index()] = matches!(source, Source::Computed(_)).then_some(value);
                 value
             }
-            _ => self.values[reg.index()].expect("defined before use"),
+            _ => self.held(reg).or(self.values[reg.index()]).expect("defined before use"),
         }
     }
 
@@ -262,7 +266,8 @@ impl Selector<'_> {
 
     /// Every edge that passes values gets a block of its own. `encode` drops those that stay empty.
     fn block(&mut self, insts: &[Inst]) {
-        for inst in insts {
+        for (position, inst) in insts.iter().enumerate() {
+            self.hold_constants(inst, insts.get(position + 1));
             match inst {
                 Inst::Op { op, operands, result } => self.op(*op, operands, *result),
                 Inst::Loop { carried, body, repeat } => {
@@ -293,6 +298,27 @@ impl Selector<'_> {
                 }
             }
         }
+        self.held.clear();
+    }
+
+    /// An unrolled loop would otherwise be bound by loading the same constant for each of its vectors.
+    fn hold_constants(&mut self, inst: &Inst, next: Option<&Inst>) {
+        let constants = |inst: Option<&'_ Inst>| match inst {
+            Some(Inst::Op { op: Op::Lanes(op, _), operands, .. }) if !op.is_shift() => operands.clone(),
+            _ => Vec::new(),
+        };
+        let (own, next) = (constants(Some(inst)), constants(next));
+        self.held.retain(|(constant, _)| own.contains(constant));
+        for reg in own.into_iter().filter(|reg| next.contains(reg)) {
+            if matches!(self.source(reg), Source::Vector(_)) && self.is_in_memory(reg) {
+                let value = self.register(reg);
+                self.held.push((reg, value));
+            }
+        }
+    }
+
+    fn held(&self, reg: Reg) -> Option<VReg> {
+        self.held.iter().find(|&&(constant, _)| constant == reg).map(|&(_, value)| value)
     }
 
     fn op(&mut self, op: Op, operands: &[Reg], result: Option<Reg>) {
