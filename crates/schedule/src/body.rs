@@ -205,9 +205,9 @@ impl<A: Clone + Eq + Hash> BodyBuilder<A> {
         Operand { expr, result: 0 }
     }
 
-    /// What this body stores at the address.
+    /// What this body last stores at the address.
     pub fn stored_at(&self, address: &A) -> Option<Operand> {
-        self.body.sinks.iter().find_map(|sink| match sink {
+        self.body.sinks.iter().rev().find_map(|sink| match sink {
             Sink::Store(to, value) if to == address => Some(*value),
             _ => None,
         })

@@ -88,16 +88,14 @@ impl Expander<'_> {
         let panels = panels.map_or(&[][..], std::slice::from_ref);
         remove(&mut kept, panels);
         let is_copy = is_contiguous(source, lanes.counter);
-        let ahead = source.loads().next().zip(terms.last()).filter(|_| is_copy).map(|(from, term)| {
-            let offset = from
-                .offset
-                .substitute(&|symbol| (symbol == term.counter).then(|| Size::from(symbol) + ROWS_AHEAD));
-            Expr::Prefetch(Address { buffer: from.buffer, offset })
-        });
         let layout =
             [&kept, panels, &terms, &[Loop { counter: lanes.counter, extent: width.into() }]].concat();
         let nest = self.pack(factor, &layout, terms);
         coalesce(&mut nest.kept, &mut nest.body);
+        let ahead = nest.body.loads().next().zip(nest.kept.last()).filter(|_| is_copy).map(|(from, term)| {
+            let later = |symbol| (symbol == term.counter).then(|| Size::from(symbol) + ROWS_AHEAD);
+            Expr::Prefetch(Address { buffer: from.buffer, offset: from.offset.substitute(&later) })
+        });
         nest.kept =
             if is_copy { [&kept, &nest.kept, panels].concat() } else { [&kept, panels, &nest.kept].concat() };
         nest.kept.push(lanes.clone());
