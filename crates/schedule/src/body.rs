@@ -174,7 +174,9 @@ impl Body<Address> {
 
     /// Every offset and index value.
     pub(crate) fn sizes(&self) -> impl Iterator<Item = &Size> {
-        self.accesses().map(|address| &address.offset).chain(self.indices())
+        let prefetched =
+            self.exprs.iter().filter_map(|expr| if let Expr::Prefetch(at) = expr { Some(at) } else { None });
+        self.accesses().chain(prefetched).map(|address| &address.offset).chain(self.indices())
     }
 
     pub(crate) fn mentions(&self, symbol: Symbol) -> bool {

@@ -54,6 +54,15 @@ fn load(address: Address) -> Body<Address> {
     Body { exprs: vec![Expr::Load(address)], sinks: Vec::new() }
 }
 
+/// Makes a copy of far-apart rows ask for later ones. `inner` loops lie within that over the rows.
+fn ask_ahead(copy: &mut Nest, inner: usize) {
+    let ahead = copy.body.loads().next().zip(copy.kept.iter().nth_back(inner)).map(|(from, row)| {
+        let later = |symbol| (symbol == row.counter).then(|| Size::from(symbol) + ROWS_AHEAD);
+        Expr::Prefetch(Address { buffer: from.buffer, offset: from.offset.substitute(&later) })
+    });
+    copy.body.exprs.extend(ahead);
+}
+
 fn remove(loops: &mut Vec<Loop>, removed: &[Loop]) {
     loops.retain(|own| removed.iter().all(|other| other.counter != own.counter));
 }
@@ -92,15 +101,13 @@ impl Expander<'_> {
             [&kept, panels, &terms, &[Loop { counter: lanes.counter, extent: width.into() }]].concat();
         let nest = self.pack(factor, &layout, terms);
         coalesce(&mut nest.kept, &mut nest.body);
-        let ahead = nest.body.loads().next().zip(nest.kept.last()).filter(|_| is_copy).map(|(from, term)| {
-            let later = |symbol| (symbol == term.counter).then(|| Size::from(symbol) + ROWS_AHEAD);
-            Expr::Prefetch(Address { buffer: from.buffer, offset: from.offset.substitute(&later) })
-        });
+        if is_copy {
+            ask_ahead(nest, 0);
+        }
         nest.kept =
             if is_copy { [&kept, &nest.kept, panels].concat() } else { [&kept, panels, &nest.kept].concat() };
         nest.kept.push(lanes.clone());
         nest.vector = Some(lanes.counter);
-        nest.body.exprs.extend(ahead);
     }
 
     /// Makes the sums go to scratch in the order of the loops, and gives the nest that moves them on.
@@ -184,7 +191,7 @@ impl Expander<'_> {
                 self.pack_panels(factor, panels.as_ref(), &lanes, tile.columns * LANES);
             } else {
                 let loops = in_memory_order(&self.own.loops_of(factor), &self.own.factors[factor], self.axes);
-                self.pack(factor, &loops, loops.clone());
+                ask_ahead(self.pack(factor, &loops, loops.clone()), 1);
             }
         }
         self.own.order_sum(rows, self.axes);

@@ -10,7 +10,10 @@ use crate::stage::{Stage, Tensors};
 use crate::target::RESIDENT_BYTES;
 
 /// A longer sum is cut, as even one panel of a packed factor would leave the cache.
-const LONGEST_SUM: i64 = 4096;
+const LONGEST_SUM: i64 = 2048;
+const LONGEST_WINDOW: i64 = 8192;
+/// With more terms, a packed block of a row-major factor would take too little of each row.
+const LONGEST_ROW_MAJOR_SUM: i64 = 1024;
 /// The terms in each piece of a sum that is cut, and in each piece of one that streams its factor's rows.
 const PIECE: i64 = 256;
 const STREAMED_PIECE: i64 = 16;
@@ -31,27 +34,41 @@ const BALANCED: i64 = 16;
 /// The fewest products that are worth a tile.
 const LEAST_PRODUCTS: i64 = 64 * 1024;
 
-/// Whether the factor on one side is large, used only a few times, and lies with its side contiguous. It is then
-/// read a few long rows at a time, as the hardware prefetches best.
-fn is_streamed(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &Axes) -> bool {
-    let terms = axes.hint(&axes.volume(&stage.reduced));
-    (0..2).any(|large| {
-        let [length, uses] = [large, 1 - large].map(|side| axes.hint(&axes.volume(&sides[side])));
-        let Some(&innermost) = sides[large].last().filter(|_| uses <= FEW_ROWS && length >= FAR) else {
+/// For each side, whether it is long and its factor is a matrix whose rows run along it, one row for each term.
+fn row_major_sides(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &Axes) -> [bool; 2] {
+    sides.each_ref().map(|side| {
+        let Some(&innermost) = side.last().filter(|_| axes.hint(&axes.volume(side)) >= FAR) else {
             return false;
         };
         let is_row = |element| {
             axes.resolve(&tensors.address(element).offset).stride_along(innermost) == Some(Size::ONE)
         };
-        terms * length >= STREAMED_ELEMENTS && stage.body.loads().any(is_row)
+        stage.body.loads().any(is_row)
+    })
+}
+
+/// Whether such a factor is large and used only a few times. It is then read where it lies, a few long rows at
+/// a time, as the hardware prefetches best.
+fn is_streamed(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &Axes) -> bool {
+    let [terms, a, b] = [&stage.reduced, &sides[0], &sides[1]].map(|part| axes.hint(&axes.volume(part)));
+    let mut choices = row_major_sides(stage, sides, tensors, axes).into_iter().zip([(a, b), (b, a)]);
+    choices.any(|(is_row_major, (length, uses))| {
+        is_row_major && uses <= FEW_ROWS && terms * length >= STREAMED_ELEMENTS
     })
 }
 
 /// Whether the contraction is better off with its sum among the outer axes.
 pub(crate) fn wants_split(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &mut Axes) -> bool {
-    let terms = axes.volume(&stage.reduced);
-    let is_window = stage.reduced.len() > 1 && axes.assume_at_most(&terms, 2 * LONGEST_SUM);
-    is_streamed(stage, sides, tensors, axes) || !is_window && !axes.assume_at_most(&terms, LONGEST_SUM)
+    let longest = match row_major_sides(stage, sides, tensors, axes) {
+        [true, true] => PIECE,
+        [false, false] if sides.iter().any(|side| axes.hint(&axes.volume(side)) <= WIDEST / 2) => {
+            LONGEST_WINDOW
+        }
+        [false, false] => LONGEST_SUM,
+        _ => LONGEST_ROW_MAJOR_SUM,
+    };
+    let longest = if stage.reduced.len() > 2 { longest.max(LONGEST_WINDOW) } else { longest };
+    is_streamed(stage, sides, tensors, axes) || !axes.assume_at_most(&axes.volume(&stage.reduced), longest)
 }
 
 /// The largest multiple of `grain` up to `limit` that cuts the length into about equal pieces.
@@ -124,7 +141,12 @@ pub(crate) fn tile_sizes(
         }
     }
     let depth = (LEAST_PRODUCTS / (width * height * products)).min(results / (width * height)).max(1);
-    let limits = [(depth, 1), (width, PANEL), (height, 6), (piece, 1)];
+    let limits = [
+        (depth, 1),
+        (width, PANEL),
+        (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { 6 }),
+        (piece, 1),
+    ];
     roles.iter().zip(limits).flat_map(|(role, (limit, grain))| fill(role, limit, grain, axes)).collect()
 }
 
