@@ -18,7 +18,8 @@ test: build
 	$(BIN)/pytest
 
 bench: build
-	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/fusion.py
+	$(BIN)/python benchmarks/models.py
 
 lint: $(READY)
 	cargo fmt --all --check

@@ -11,10 +11,11 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import contender
 import torch
@@ -23,6 +24,7 @@ from workload import Workload
 
 CONTENDERS = ["eager", "inductor", "primfuse"]
 ROUNDS = 5
+BURST_SECONDS = 0.1
 # Long enough for the last contender's threads to stop spinning.
 PAUSE_SECONDS = 0.05
 # primfuse's widest vectors are AVX2's.
@@ -33,42 +35,59 @@ HELD_TO_AVX2 = {
 }
 
 
-def main(suite: Sequence[Workload], description: str | None) -> None:
-    workloads = {workload.__name__: workload for workload in suite}
+def argument_parser(
+    description: str | None, names: Sequence[str], contenders: Sequence[str] = CONTENDERS
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--only",
-        nargs="+",
-        choices=workloads,
-        default=list(workloads),
-        metavar="NAME",
-        help="any of: %(choices)s",
+        "--only", nargs="+", choices=names, default=names, metavar="NAME", help="any of: %(choices)s"
     )
-    parser.add_argument("--contenders", nargs="+", choices=[*CONTENDERS, "aot_eager"], default=CONTENDERS)
+    choices = list(dict.fromkeys([*contenders, *CONTENDERS, "frozen", "aot_eager"]))
+    parser.add_argument("--contenders", nargs="+", choices=choices, default=contenders)
     parser.add_argument(
         "--inductor-cache", type=Path, metavar="FOLDER", help="reuse Inductor's compiled code"
     )
-    args = parser.parse_args()
+    return parser
 
-    held = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+@contextmanager
+def started(contenders: Sequence[str], inductor_cache: Path | None) -> Iterator[dict[str, Executor]]:
+    """A new process for each contender."""
     with ExitStack() as stack:
-        cache = args.inductor_cache or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cache.mkdir(parents=True, exist_ok=True)
-        # Inductor keeps precompiled headers in the temporary folder, wherever the rest of its cache is.
-        os.environ.update(dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], str(cache.resolve())))
-        if held:
-            os.environ.update(HELD_TO_AVX2)
-        spawn = multiprocessing.get_context("spawn")
-        processes = {
-            name: stack.enter_context(ProcessPoolExecutor(1, spawn))
-            for name in dict.fromkeys(args.contenders)
-        }
-        rows = {name: measure(workloads[name], processes) for name in args.only}
+        cache = inductor_cache or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        processes: dict[str, Executor] = {}
+        for name in dict.fromkeys(contenders):
+            # Frozen Inductor must not find what the other has compiled.
+            own = (cache / name if name == "frozen" else cache).resolve()
+            own.mkdir(parents=True, exist_ok=True)
+            # Inductor keeps precompiled headers in the temporary folder, wherever the rest of its cache is.
+            settings = dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], str(own))
+            with mock.patch.dict(os.environ, settings | (HELD_TO_AVX2 if _has_avx512() else {})):
+                processes[name] = stack.enter_context(
+                    ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                )
+                processes[name].submit(os.getpid).result()
+        yield processes
 
+
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def print_machine() -> None:
     processor = torch.cpu.get_capabilities()["cpu_name"]
     print(f"{processor}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}.")
-    if held:
+    if _has_avx512():
         print("This processor has AVX-512, and PyTorch was held to AVX2.")
+
+
+def main(suite: Sequence[Workload], description: str | None) -> None:
+    workloads = {workload.__name__: workload for workload in suite}
+    args = argument_parser(description, list(workloads)).parse_args()
+    with started(args.contenders, args.inductor_cache) as processes:
+        rows = {name: measure(name, workloads[name], processes) for name in args.only}
+
+    print_machine()
     print(f"Times are the median of {ROUNDS} rounds. Above 1x, {list(processes)[-1]} is faster.")
     caches = "Inductor's cache was reused" if args.inductor_cache else "Compile caches started empty"
     print(f"{caches}, and the first row's first result includes each compiler's start-up.\n")
@@ -77,9 +96,11 @@ def main(suite: Sequence[Workload], description: str | None) -> None:
         sys.exit("Some workloads failed.")
 
 
-def measure(workload: Workload, processes: Mapping[str, Executor]) -> Row:
+def measure(
+    title: str, workload: Workload, processes: Mapping[str, Executor], burst_seconds: float = BURST_SECONDS
+) -> Row:
     """A contender that fails, or whose result is wrong, is left out of the row."""
-    print(f"{workload.__name__} ...", file=sys.stderr)
+    print(f"{title} ...", file=sys.stderr)
     starts = {}
     for name, process in processes.items():
         time.sleep(PAUSE_SECONDS)
@@ -92,5 +113,5 @@ def measure(workload: Workload, processes: Mapping[str, Executor]) -> Row:
     for _ in range(ROUNDS):
         for name, seconds in bursts.items():
             time.sleep(PAUSE_SECONDS)
-            seconds.append(processes[name].submit(contender.burst).result())
+            seconds.append(processes[name].submit(contender.burst, burst_seconds).result())
     return {name: Measurement(statistics.median(bursts[name]), start) for name, start in starts.items()}

@@ -42,7 +42,7 @@ def table(rows: Mapping[str, Row], contenders: Sequence[str]) -> str:
     columns += [first(name) for name in contenders if name != "eager"]
     if "primfuse" in contenders:
         columns.append(["primfuse compile, ms per graph", *map(_compile_times, rows.values()), ""])
-    return _markdown(columns)
+    return markdown(columns)
 
 
 def _compile_times(row: Row) -> str:
@@ -51,7 +51,7 @@ def _compile_times(row: Row) -> str:
     return ", ".join(f"{1000 * seconds:.1f}" for seconds in row["primfuse"].start.primfuse_seconds)
 
 
-def _markdown(columns: Sequence[Sequence[str]]) -> str:
+def markdown(columns: Sequence[Sequence[str]]) -> str:
     """The first column is aligned left, and the others right."""
     padded = []
     for position, (title, *cells) in enumerate(columns):
