@@ -3,7 +3,7 @@
 use super::activation::{gelu, relu};
 use super::prelude::*;
 use crate::promotion::can_cast;
-use crate::shape::broadcast;
+use crate::shape::{broadcast, wrap_dims};
 
 /// Swaps the last two dims.
 pub fn transposed(x: Tensor) -> Tensor {
@@ -16,7 +16,7 @@ pub fn transposed(x: Tensor) -> Tensor {
 fn contract(a: Tensor, b: Tensor, dims: &[usize]) -> Result<Tensor> {
     let (dtype, shape) = (a.dtype(), broadcast(&a.shape(), &b.shape())?);
     let [a, b] = [a, b].map(|factor| factor.rounded().to(computed(dtype)).expand(&shape));
-    Ok(if dtype.is_float() && !a.is_empty() {
+    Ok(if dtype.is_float() && !dims.is_empty() && !a.is_empty() {
         Tensor::from(a.value().dot(b.value(), dims)).to_unrounded(dtype)
     } else {
         (a * b).sum(dims).squeeze(dims).to(dtype)
@@ -180,7 +180,7 @@ fn baddbmm(
     accumulated(x, bmm(batch1, batch2)?, batch1, beta, alpha)
 }
 
-#[aten(addbmm, addbmm_)]
+#[aten]
 fn addbmm(
     x: Tensor,
     batch1: Tensor,
@@ -225,4 +225,35 @@ pub fn linear(input: Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Ten
     ensure!(fits, Runtime, "the bias must have the input's dtype");
     check_expands(&bias.shape(), &product.shape())?;
     Ok((product + bias).to(input.dtype()))
+}
+
+/// The sum over `sumdim` of a product of three, each with new dims at its `expand`. `nn.Bilinear` arrives so.
+#[aten]
+fn _trilinear(
+    i1: Tensor,
+    i2: Tensor,
+    i3: Tensor,
+    expand1: Vec<i64>,
+    expand2: Vec<i64>,
+    expand3: Vec<i64>,
+    sumdim: Vec<i64>,
+    #[default(1)] _unroll_dim: i64,
+) -> Result<Tensor> {
+    ensure!(
+        i1.dtype() == i2.dtype() && i1.dtype() == i3.dtype(),
+        Runtime,
+        "the factors must have the same dtype"
+    );
+    let rank = i1.rank() + expand1.len();
+    let sorted = |dims: &[i64]| {
+        wrap_dims(dims, rank).map(|dims| (0..rank).filter(|dim| dims.contains(dim)).collect::<Vec<_>>())
+    };
+    let aligned = |x: Tensor, new: &[i64]| {
+        ensure!(x.rank() + new.len() == rank, Runtime, "each factor must expand to {rank} dims");
+        Ok(sorted(new)?.into_iter().fold(x, Tensor::unsqueeze))
+    };
+    let (summed, lacking) = (sorted(&sumdim)?, sorted(&expand3)?);
+    let early: Vec<usize> = summed.iter().copied().filter(|dim| lacking.contains(dim)).collect();
+    let pair = contract(aligned(i1, &expand1)?, aligned(i2, &expand2)?, &early)?;
+    contract(early.into_iter().fold(pair, Tensor::unsqueeze), aligned(i3, &expand3)?, &summed)
 }

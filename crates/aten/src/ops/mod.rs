@@ -14,9 +14,11 @@ mod matmul;
 mod norm;
 mod python;
 mod random;
+mod recurrent;
 mod reduce;
 mod softmax;
 mod special;
+mod transformer;
 mod view;
 
 /// What operators are written with.

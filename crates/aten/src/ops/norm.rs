@@ -42,7 +42,7 @@ fn check_layer_norm(
 }
 
 #[aten]
-fn native_layer_norm(
+pub fn native_layer_norm(
     input: Tensor,
     normalized_shape: Vec<Size>,
     weight: Option<Tensor>,
