@@ -29,11 +29,18 @@ pub(crate) struct Axes {
     hints: Vec<i64>,
     axes: Vec<(Size, Kind)>,
     defined: FxHashMap<Size, Symbol>,
+    recent_splits: Vec<Axis>,
 }
 
 impl Axes {
     pub fn new(guards: Guards) -> Self {
-        Self { hints: guards.hints().to_vec(), guards, axes: Vec::new(), defined: FxHashMap::default() }
+        Self {
+            hints: guards.hints().to_vec(),
+            guards,
+            axes: Vec::new(),
+            defined: FxHashMap::default(),
+            recent_splits: Vec::new(),
+        }
     }
 
     fn push(&mut self, extent: Size, kind: Kind, hint: i64) -> Axis {
@@ -150,6 +157,16 @@ impl Axes {
         })
     }
 
+    /// Runs `attempt`, and takes back the splits that it made if it gives nothing.
+    pub fn tentatively<T>(&mut self, attempt: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.recent_splits.clear();
+        let outcome = attempt(self);
+        while let Some(axis) = self.recent_splits.pop_if(|_| outcome.is_none()) {
+            self.set_kind(axis, Kind::Leaf);
+        }
+        outcome
+    }
+
     /// Makes two leaves of equal extent one axis.
     pub fn identify(&mut self, kept: Axis, other: Axis) {
         if kept != other {
@@ -170,6 +187,7 @@ impl Axes {
         }
         let (major, minor) = (self.add(extent.floor_div(minor_extent)), self.add(minor_extent.clone()));
         self.set_kind(axis, Kind::Split { major, minor });
+        self.recent_splits.push(axis);
         true
     }
 

@@ -6,7 +6,7 @@
 use primfuse_ir::Size;
 
 use crate::axes::{Axes, Axis};
-use crate::outer::{Outline, fits, settle};
+use crate::outer::{Outline, fits, settle, should_chain};
 use crate::stage::{Element, Stage, Tensors};
 use crate::{BufferId, Kernel, Place, Sink};
 
@@ -126,17 +126,13 @@ impl Fuser<'_> {
             || self.is_fenced(earlier, later)
     }
 
-    fn elements(&self, buffer: BufferId) -> i64 {
-        self.tensors[buffer].shape.iter().map(|extent| self.axes.hint(extent)).product()
-    }
-
     /// Merges the group with the partner that shares most memory with it, and gives its new position.
     fn merge_with_earlier(&mut self, later: usize) -> Option<usize> {
         let mut partners: Vec<(i64, usize)> = (later.saturating_sub(WINDOW)..later)
             .map(|earlier| {
                 let buffers = self.order[later].reads.iter().chain(&self.order[later].writes);
                 let common = buffers.filter(|&&buffer| self.order[earlier].touches(buffer));
-                (common.map(|&buffer| self.elements(buffer)).sum(), earlier)
+                (common.map(|&buffer| self.tensors[buffer].elements(self.axes)).sum(), earlier)
             })
             .filter(|&(saved, _)| saved > 0)
             .collect();
@@ -160,7 +156,9 @@ impl Fuser<'_> {
                 needed.push(between);
             }
         }
-        let (shared, outer) = self.join_axes(earlier, later, saved)?;
+        let (first, second) = (&self.order[earlier], &self.order[later]);
+        let (shared, outer) =
+            self.axes.tentatively(|axes| join_axes(axes, self.tensors, first, second, saved))?;
 
         let mut between: Vec<(usize, Candidate)> =
             (earlier..).zip(self.order.drain(earlier..=later)).collect();
@@ -180,59 +178,67 @@ impl Fuser<'_> {
         self.order.splice(earlier..earlier, reordered.map(|(_, candidate)| candidate));
         Some(position)
     }
+}
 
-    /// If the two groups gain from running together, identifies their common axes, and gives those and the
-    /// ones among them to tile.
-    fn join_axes(&mut self, earlier: usize, later: usize, saved: i64) -> Option<(Vec<Axis>, Vec<Axis>)> {
-        let (first, second) = (&self.order[earlier], &self.order[later]);
-        let (mut hazards, mut reuses) = (Vec::new(), Vec::new());
-        for (b, b_writes) in second.accesses().filter(|(element, _)| first.touches(element.buffer)) {
-            for (a, a_writes) in first.accesses().filter(|(element, _)| element.buffer == b.buffer) {
-                if a_writes == b_writes { &mut reuses } else { &mut hazards }.push((a, b));
-            }
+/// If the two groups gain from running together, identifies their common axes, and gives those and the
+/// ones among them to tile.
+fn join_axes(
+    axes: &mut Axes,
+    tensors: &Tensors,
+    first: &Candidate,
+    second: &Candidate,
+    saved: i64,
+) -> Option<(Vec<Axis>, Vec<Axis>)> {
+    let (mut hazards, mut reuses) = (Vec::new(), Vec::new());
+    for (b, b_writes) in second.accesses().filter(|(element, _)| first.touches(element.buffer)) {
+        for (a, a_writes) in first.accesses().filter(|(element, _)| element.buffer == b.buffer) {
+            if a_writes == b_writes { &mut reuses } else { &mut hazards }.push((a, b));
         }
-        let independent = hazards.is_empty();
-        if independent {
-            hazards.extend(reuses.into_iter().min_by_key(|(element, _)| -self.elements(element.buffer)));
-        }
-
-        let axes = &mut *self.axes;
-        while hazards.iter().any(|(a, b)| matching_axes(axes, self.tensors, a, b).is_none()) {}
-        let (first_shared, second_shared) = (axes.leaves(&first.shared), axes.leaves(&second.shared));
-        let matches: Vec<_> =
-            hazards.iter().filter_map(|(a, b)| matching_axes(axes, self.tensors, a, b)).collect();
-        let mut pairs: Vec<(Axis, Axis)> = Vec::new();
-        for &(a, b) in &matches[0] {
-            let is_new = pairs.iter().all(|&(other_a, other_b)| a != other_a && b != other_b);
-            let everywhere = matches.iter().all(|found| found.contains(&(a, b)));
-            if is_new && everywhere && first_shared.contains(&a) && second_shared.contains(&b) {
-                pairs.push((a, b));
-            }
-        }
-
-        // The second group is judged under the names that its axes are about to get.
-        let rename = |own: &[Axis]| -> Vec<Axis> {
-            let new_name = |axis| pairs.iter().find(|pair| pair.1 == axis).map_or(axis, |pair| pair.0);
-            axes.leaves(own).into_iter().map(new_name).collect()
-        };
-        let outlines: Vec<Outline> =
-            first.outlines.iter().chain(&second.outlines).map(|own| own.map(rename)).collect();
-        let shared: Vec<Axis> =
-            first_shared.into_iter().filter(|&axis| pairs.iter().any(|pair| pair.0 == axis)).collect();
-        let larger = if first.points >= second.points { first } else { second };
-        let loses_axes = rename(&larger.group.outer).iter().any(|axis| !shared.contains(axis));
-        let gains = saved >= larger.points / 4 || !(loses_axes || independent);
-        let work: Size = outlines.iter().map(|outline| &outline.work).sum();
-        let is_small = work.as_const().is_some_and(|work| work < Kernel::PARALLEL_WORK);
-        let loses_any =
-            [first, second].iter().any(|own| rename(&own.group.outer).iter().any(|a| !shared.contains(a)));
-        if !(gains || is_small) || loses_any && !fits(axes, &outlines, &shared) {
-            return None;
-        }
-        let outer = settle(axes, &outlines, shared.clone())?;
-        pairs.into_iter().for_each(|(a, b)| axes.identify(a, b));
-        Some((shared, outer))
     }
+    let independent = hazards.is_empty();
+    if independent {
+        hazards.extend(reuses.into_iter().min_by_key(|(element, _)| -tensors[element.buffer].elements(axes)));
+    }
+
+    while hazards.iter().any(|(a, b)| matching_axes(axes, tensors, a, b).is_none()) {}
+    let (first_shared, second_shared) = (axes.leaves(&first.shared), axes.leaves(&second.shared));
+    let matches: Vec<_> = hazards.iter().filter_map(|(a, b)| matching_axes(axes, tensors, a, b)).collect();
+    let mut pairs: Vec<(Axis, Axis)> = Vec::new();
+    for &(a, b) in &matches[0] {
+        let is_new = pairs.iter().all(|&(other_a, other_b)| a != other_a && b != other_b);
+        let everywhere = matches.iter().all(|found| found.contains(&(a, b)));
+        if is_new && everywhere && first_shared.contains(&a) && second_shared.contains(&b) {
+            pairs.push((a, b));
+        }
+    }
+
+    // The second group is judged under the names that its axes are about to get.
+    let rename = |own: &[Axis]| -> Vec<Axis> {
+        let new_name = |axis| pairs.iter().find(|pair| pair.1 == axis).map_or(axis, |pair| pair.0);
+        axes.leaves(own).into_iter().map(new_name).collect()
+    };
+    let outlines: Vec<Outline> =
+        first.outlines.iter().chain(&second.outlines).map(|own| own.map(rename)).collect();
+    let shared: Vec<Axis> =
+        first_shared.into_iter().filter(|&axis| pairs.iter().any(|pair| pair.0 == axis)).collect();
+    let larger = if first.points >= second.points { first } else { second };
+    let loses_axes = rename(&larger.group.outer).iter().any(|axis| !shared.contains(axis));
+    let gains = saved >= larger.points / 4 || !(loses_axes || independent);
+    let work: Size = outlines.iter().map(|outline| &outline.work).sum();
+    let is_small = work.as_const().is_some_and(|work| work < Kernel::PARALLEL_WORK);
+    let loses_any =
+        [first, second].iter().any(|own| rename(&own.group.outer).iter().any(|a| !shared.contains(a)));
+    if !(gains || is_small) || loses_any && !fits(axes, &outlines, &shared) {
+        return None;
+    }
+    let outer = settle(axes, &outlines, shared.clone())?;
+    if [first, second].iter().all(|own| own.outlines.iter().any(Outline::is_contraction)) {
+        let links = hazards.iter().map(|(element, _)| &tensors[element.buffer]);
+        let link = links.max_by_key(|tensor| tensor.elements(axes))?.shape.iter().product();
+        should_chain(axes, &outlines, &link).then_some(())?;
+    }
+    pairs.into_iter().for_each(|(a, b)| axes.identify(a, b));
+    Some((shared, outer))
 }
 
 /// The pairs of axes that have equal values whenever the two accesses meet at one element. It gives `None`

@@ -82,8 +82,8 @@ impl Outline {
         if row == Size::ONE {
             return !self.wants_split || self.reduced.iter().any(|axis| outer.contains(axis));
         }
-        let has_batch = kept.len() > sides[0].len() + sides[1].len();
-        let (terms, thin) = (axes.volume(&self.reduced), if has_batch { THIN_IN_BATCH } else { THIN });
+
+        let (terms, thin) = (axes.volume(&self.reduced), if self.has_batch() { THIN_IN_BATCH } else { THIN });
         let mut whole_sides = sides.iter().filter(|side| side.iter().any(|axis| !outer.contains(axis)));
         whole_sides.all(|side| {
             let mut lengths = [axes.volume(side), terms.clone()];
@@ -91,6 +91,14 @@ impl Outline {
             lengths.iter().any(|length| axes.assume_at_most(length, thin))
                 || axes.assume_at_most(&(&lengths[0] * &lengths[1]), SMALL_FACTOR)
         }) && axes.assume_at_most(&row, LONGEST_ROW)
+    }
+
+    pub fn is_contraction(&self) -> bool {
+        self.sides.is_some()
+    }
+
+    fn has_batch(&self) -> bool {
+        self.sides.as_ref().is_some_and(|[a, b]| self.axes.len() > a.len() + b.len() + self.reduced.len())
     }
 
     /// Into how many tiles it can be cut without losing speed.
@@ -103,6 +111,19 @@ impl Outline {
         };
         others * parts.iter().map(pieces).product::<Size>()
     }
+}
+
+/// Whether these contractions belong in one kernel, given the elements that link them. Joining on a lesser link
+/// would shut out the greater: a projection would take the place of the softmax that follows attention's scores.
+pub(crate) fn should_chain(axes: &mut Axes, stages: &[Outline], link: &Size) -> bool {
+    let contractions = || stages.iter().filter_map(|stage| Some((stage, stage.sides.as_ref()?)));
+    contractions().all(|(stage, _)| stage.has_batch())
+        || contractions().all(|(stage, [a, b])| {
+            [a, b, &stage.reduced].iter().all(|absent| {
+                let elements = axes.volume(stage.axes.iter().filter(|axis| !absent.contains(axis)));
+                !axes.guards.less(link, elements)
+            })
+        })
 }
 
 /// Whether tiles over `outer` stay in the cache, and are many enough for threads.
@@ -131,6 +152,11 @@ pub(crate) fn settle(axes: &mut Axes, stages: &[Outline], mut outer: Vec<Axis>) 
             None if fits(axes, stages, &kept) => outer = kept,
             None => split = Some(folded),
         }
+    }
+    // Tiles that take turns at one partial result would each have to pack a contraction's factors anew.
+    let mut contractions = stages.iter().filter(|stage| stage.sides.is_some()).peekable();
+    if let (Some(split), Some(_)) = (split, contractions.peek()) {
+        contractions.find(|stage| stage.reduced.contains(&split[0]))?;
     }
     Some(outer)
 }

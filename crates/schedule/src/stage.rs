@@ -18,6 +18,11 @@ pub(crate) struct Tensor {
 }
 
 impl Tensor {
+    /// Going by the hints.
+    pub fn elements(&self, axes: &Axes) -> i64 {
+        self.shape.iter().map(|extent| axes.hint(extent)).product()
+    }
+
     /// Lays the dims out without gaps, `order` going from outermost to innermost.
     pub fn pack(&mut self, order: &[usize]) {
         let mut stride = Size::ONE;

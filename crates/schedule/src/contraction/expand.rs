@@ -229,8 +229,7 @@ impl Expander<'_> {
     fn next_rows(&self, jam: Jam, pace: i64) -> Option<Expr<Address>> {
         let (from, term) = (self.own.factors[self.rows].loads().next()?, self.own.reduced.last()?);
         let (tensor, row) = (&self.tensors[from.buffer], from.offset.stride_along(jam.counter)?);
-        let is_far = tensor.place != Place::Scratch
-            && self.axes.hint(&tensor.shape.iter().product()) > UNCACHED_ELEMENTS;
+        let is_far = tensor.place != Place::Scratch && tensor.elements(self.axes) > UNCACHED_ELEMENTS;
         let is_contiguous =
             from.offset.stride_along(term.counter)? == Size::ONE && (pace == 1 || row == term.extent);
         let offset = &from.offset + row * jam.copies as i64 + Size::from(term.counter) * (pace - 1);

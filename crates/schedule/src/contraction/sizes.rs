@@ -157,7 +157,7 @@ fn fill(role: &[Axis], limit: i64, grain: i64, axes: &mut Axes) -> Vec<(Axis, Si
     for (position, &axis) in role.iter().enumerate().rev() {
         let (extent, room) = (axes.extent(axis).clone(), (limit / axes.hint(&taken)).max(1));
         let (volume, is_fixed) = (&taken * &extent, extent.as_const().is_some());
-        if (is_fixed || position > 0) && axes.assume_at_most(&volume, limit + limit / 4) {
+        if (is_fixed || position > 0) && axes.assume_at_most(&volume, limit + limit / 2) {
             (sizes[position], taken) = (extent, volume);
             continue;
         }
