@@ -23,12 +23,19 @@ OTHERS = """
     masked_fill
     logical_not logical_and logical_or logical_xor bitwise_not bitwise_and bitwise_or bitwise_xor
     bitwise_left_shift bitwise_right_shift
+    mm bmm addmm baddbmm addbmm mv addmv dot vdot addr matmul linear bilinear
     nll_loss cross_entropy mse_loss
     sum mean var std var_mean std_mean amax amin max.reduction_no_dim min.reduction_no_dim any all logsumexp
     view reshape flatten expand permute transpose t squeeze unsqueeze slice slice_scatter select
     select_scatter unbind split unsafe_split split_with_sizes chunk as_strided_scatter
     clone contiguous bool byte long half bfloat16 double stack flip repeat constant_pad_nd
     arange scalar_tensor new_full new_zeros new_ones new_empty new_empty_strided empty_permuted zero_ normal
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
+    adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
+    batch_norm native_batch_norm _native_batch_norm_legit _batch_norm_with_update group_norm
+    gather scatter scatter_add scatter_reduce index_select index_add index_copy index_fill index_reduce
+    cumsum
 """.split()  # noqa: SIM905
 
 # Eager's elements are random or uninitialised.

@@ -188,6 +188,12 @@ impl<T: FromItem> FromItem for Vec<T> {
     }
 }
 
+impl<T: FromItem, const N: usize> FromItem for [T; N] {
+    fn from_item(item: Item) -> Result<Self> {
+        Vec::from_item(item)?.try_into().map_err(|_| error!(Runtime, "expected a list of {N} elements"))
+    }
+}
+
 /// A type that an operator may return.
 pub trait IntoItem {
     fn into_item(self) -> Result<Item>;

@@ -36,6 +36,15 @@ pub struct Layout {
     pub offset: Size,
 }
 
+/// A slice in each dim of a tensor.
+pub struct Cut {
+    /// The tensor's dims, from the outermost in memory.
+    pub dims: Vec<usize>,
+    pub shape: Vec<Size>,
+    pub starts: Vec<Size>,
+    pub steps: Vec<i64>,
+}
+
 /// Strides without gaps, for dims given from the innermost out.
 pub fn dense(shape: &[Size], order: impl IntoIterator<Item = usize>) -> Vec<Size> {
     let (mut strides, mut stride) = (vec![Size::ZERO; shape.len()], Size::ONE);
@@ -96,6 +105,40 @@ impl Layout {
         dims
     }
 
+    pub fn outermost_first(&self) -> Vec<usize> {
+        let long = self.long_dims();
+        (0..self.shape.len()).filter(|dim| !long.contains(dim)).chain(long.iter().rev().copied()).collect()
+    }
+
+    /// These elements as a slice of the nested `whole`, if they are one.
+    pub fn cut_from(&self, whole: &Layout) -> Option<Cut> {
+        let rank = whole.shape.len();
+        let mut cut = Cut {
+            dims: whole.outermost_first(),
+            shape: vec![Size::ONE; rank],
+            starts: vec![Size::ZERO; rank],
+            steps: vec![1; rank],
+        };
+        let (mut rest, mut unplaced) = (&self.offset - &whole.offset, self.long_dims());
+        if rest.less(0) || !whole.is_nested() || is_empty(&whole.shape) {
+            return None;
+        }
+        for dim in whole.long_dims().into_iter().rev() {
+            let stride = &whole.strides[dim];
+            cut.starts[dim] = rest.floor_div(stride);
+            rest = rest - &cut.starts[dim] * stride;
+            if let Some(own) = unplaced.pop_if(|own| !self.strides[*own].less(stride)) {
+                cut.steps[dim] = self.strides[own].floor_div(stride).specialize();
+                cut.shape[dim] = self.shape[own].clone();
+                self.strides[own].equals(stride * cut.steps[dim]).then_some(())?;
+            }
+            (&cut.starts[dim] + (&cut.shape[dim] - 1) * cut.steps[dim])
+                .less(&whole.shape[dim])
+                .then_some(())?;
+        }
+        (unplaced.is_empty() && rest.equals(0)).then_some(cut)
+    }
+
     /// Whether the elements fill a range of memory, each once.
     pub fn is_dense(&self) -> bool {
         self.is_contiguous() || self.is_dense_in(self.long_dims())
@@ -153,6 +196,16 @@ impl Layout {
             fits
         });
         if grows && !self.strides[1].equals(0) { format } else { MemoryFormat::Contiguous }
+    }
+
+    /// The format that the elements are in, or else the suggested one.
+    pub fn channel_format(&self) -> MemoryFormat {
+        match self.shape.len() {
+            _ if self.is_contiguous() => MemoryFormat::Contiguous,
+            4 if self.is_dense_in(channels_last_order(4)) => MemoryFormat::ChannelsLast,
+            5 if self.is_dense_in(channels_last_order(5)) => MemoryFormat::ChannelsLast3d,
+            _ => self.suggested_format(),
+        }
     }
 
     /// The strides of these elements broadcast to `shape`.

@@ -19,6 +19,7 @@ mod randomness;
 mod scalar;
 mod shape;
 mod signature;
+mod sliding;
 mod tensor;
 
 pub use decompose::{decompose, is_supported};

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use primfuse_ir::{Coordinate, DType, Destination, Result, Size, Value};
 
 use crate::error::ensure;
-use crate::layout::{self, Layout};
+use crate::layout::{self, Cut, Layout, MemoryFormat};
 use crate::shape::{Ask, hints, is_empty, permuted};
 use crate::tensor::{Place, Tensor};
 use crate::{Base, Output};
@@ -68,6 +68,10 @@ impl Tensor {
 
     pub fn contiguous(self) -> Tensor {
         self.with_strides(layout::contiguous(&self.shape()))
+    }
+
+    pub fn in_format(self, format: MemoryFormat) -> Result<Tensor> {
+        Ok(self.with_strides(format.strides(&self.shape())?))
     }
 
     /// These elements in new memory, laid out as `empty_like(other)` is.
@@ -183,7 +187,7 @@ impl Tensor {
     }
 
     fn in_memory_order(self, layout: &Layout) -> Tensor {
-        self.permute(&outermost_first(layout)).reshape(&[self.numel()])
+        self.permute(&layout.outermost_first()).reshape(&[self.numel()])
     }
 
     /// The elements at `layout` in this base.
@@ -207,38 +211,27 @@ impl Tensor {
         if layout.same_as(&own) {
             return Ok(elements.reshape(&own.shape));
         }
+        if let Some(Cut { dims, shape, starts, steps }) = layout.cut_from(&own) {
+            let long = elements.in_memory_order(layout).reshape(&permuted(&shape, &dims));
+            return Ok(self.updated(long.unpermute(&dims), &starts, &steps));
+        }
         let flat = self.flat(layout)?;
         let flat = if layout.is_dense() {
             flat.spliced(0, layout.offset.clone(), 1, elements.in_memory_order(layout))
         } else {
-            scattered(flat, layout, elements)
+            flat.scatter(elements, &[Coordinate::Operand(1)], &[addresses(layout)], None)
         };
-        let order = outermost_first(&own);
-        let mut inverse: Vec<usize> = (0..order.len()).collect();
-        inverse.sort_by_key(|&position| order[position]);
-        Ok(flat.reshape(&permuted(&own.shape, &order)).permute(&inverse))
+        let order = own.outermost_first();
+        Ok(flat.reshape(&permuted(&own.shape, &order)).unpermute(&order))
     }
 }
 
-fn outermost_first(layout: &Layout) -> Vec<usize> {
-    let long = layout.long_dims();
-    (0..layout.shape.len()).filter(|dim| !long.contains(dim)).chain(long.iter().rev().copied()).collect()
-}
-
-/// Each address finds its own coordinates in the nested `layout`, if it has any.
-fn scattered(flat: Tensor, layout: &Layout, elements: Tensor) -> Tensor {
-    let mut rest = Tensor::iota(DType::I64, flat.numel()) - &layout.offset;
-    let mut inside = rest.ge(0);
-    let dims: Vec<usize> = layout.long_dims().into_iter().rev().collect();
-    let mut indices = Vec::new();
-    for &dim in &dims {
-        let index = rest / &layout.strides[dim];
-        (rest, inside) = (rest - index * &layout.strides[dim], inside & index.lt(&layout.shape[dim]));
-        indices.push(index);
-    }
-    let source = elements.permute(&outermost_first(layout)).reshape(&permuted(&layout.shape, &dims));
-    let coordinates: Vec<Coordinate> = (1..=dims.len()).map(Coordinate::Operand).collect();
-    (inside & rest.equal(0)).select(source.gather(&coordinates, &indices), flat)
+fn addresses(layout: &Layout) -> Tensor {
+    let rank = layout.shape.len();
+    let term = |dim: usize| {
+        Tensor::iota(DType::I64, layout.shape[dim].clone()).along(dim, rank) * &layout.strides[dim]
+    };
+    (0..rank).fold(Tensor::from(&layout.offset), |sum, dim| sum + term(dim))
 }
 
 /// The program's results, gathered as the graph's outputs ask for them.

@@ -8,9 +8,10 @@ use std::fmt;
 use primfuse_ir::{Binary, Coordinate, DType, Literal, Result, Size, Value, trace};
 
 use crate::elementwise::saturating;
+use crate::error::ensure;
 use crate::memory::Address;
 use crate::promotion::computed;
-use crate::shape::{self, Ask, hints, inserted, replaced, same_sizes, without};
+use crate::shape::{self, hints, inserted, replaced, same_sizes, without};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor {
@@ -122,6 +123,13 @@ impl Tensor {
         Ok(dims)
     }
 
+    /// Checks the argument of this name.
+    pub fn check_like(self, name: &str, dtype: DType, shape: &[Size]) -> Result<()> {
+        let fits = self.dtype == dtype && same_sizes(&self.shape(), shape);
+        ensure!(fits, Runtime, "{name} must be {dtype}{:?}", hints(shape));
+        Ok(())
+    }
+
     /// Converts, and rounds unless the dtype stays.
     pub fn to(self, dtype: DType) -> Tensor {
         let value = if dtype == self.dtype { self.value } else { self.value.convert(dtype) };
@@ -146,6 +154,11 @@ impl Tensor {
         Self::new(value, self.dtype, Place::Temporary)
     }
 
+    /// Applies a view to the elements, whatever their precision.
+    pub fn map_value(self, view: impl FnOnce(Value) -> Value) -> Tensor {
+        self.rearranged(view(self.value))
+    }
+
     pub fn reshape(self, shape: &[Size]) -> Tensor {
         self.rearranged(self.value.reshape(shape))
     }
@@ -167,6 +180,19 @@ impl Tensor {
         self.rearranged(self.value.transpose(order))
     }
 
+    /// Undoes `permute(order)`.
+    pub fn unpermute(self, order: &[usize]) -> Tensor {
+        let mut inverse: Vec<usize> = (0..order.len()).collect();
+        inverse.sort_by_key(|&position| order[position]);
+        self.permute(&inverse)
+    }
+
+    pub fn move_dim(self, from: usize, to: usize) -> Tensor {
+        let mut order: Vec<usize> = (0..self.rank()).filter(|&dim| dim != from).collect();
+        order.insert(to, from);
+        self.permute(&order)
+    }
+
     pub fn expand(self, shape: &[Size]) -> Tensor {
         let own = self.shape();
         if own == shape {
@@ -185,21 +211,65 @@ impl Tensor {
         self.rearranged(self.value.slice(dim, start.into(), length.into(), step))
     }
 
-    /// The tensor with `part` in place of its slice from `start` on.
-    pub fn spliced(self, dim: usize, start: Size, step: i64, part: Tensor) -> Tensor {
-        let (extent, length) = (self.size(dim), part.size(dim));
-        if length.equals(0) {
+    pub fn reversed(self, dim: usize) -> Tensor {
+        self.slice(dim, self.size(dim) - 1, self.size(dim), -1)
+    }
+
+    /// The tensor with `part` in place of its slice from `starts` on.
+    pub fn updated(self, part: Tensor, starts: &[Size], steps: &[i64]) -> Tensor {
+        if part.is_empty() {
             return self.rearranged(self.value);
         }
-        if step == 1 || length.equals(1) {
-            let end = &start + length;
-            let pieces = [self.slice(dim, 0, start, 1), part, self.slice(dim, &end, extent - &end, 1)];
-            return Tensor::concat(&pieces, dim);
+        if same_sizes(&part.shape(), &self.shape()) {
+            return part.reshape(&self.shape());
         }
-        let position = (Tensor::iota(DType::I64, extent) - &start).along(dim, self.rank());
-        let index = position / step;
-        let inside = position.ge(0) & index.lt(&length) & (index * step).equal(position);
-        inside.select(part.take_along(dim, index.expand(&self.shape())), self)
+        let (base, part) = (self.value(), part.value());
+        match base.as_literal() {
+            Some(fill) if steps.iter().all(|&step| step == 1) => {
+                let (whole, own) = (base.shape(), part.shape());
+                let after: Vec<Size> =
+                    (0..own.len()).map(|dim| &whole[dim] - &own[dim] - &starts[dim]).collect();
+                part.pad(starts, &after, fill).into()
+            }
+            _ => base.update_slice(part, starts, steps).into(),
+        }
+    }
+
+    /// The same along one dim.
+    pub fn spliced(self, dim: usize, start: Size, step: i64, part: Tensor) -> Tensor {
+        let steps: Vec<i64> = (0..self.rank()).map(|own| if own == dim { step } else { 1 }).collect();
+        self.updated(part, &replaced(&vec![Size::ZERO; self.rank()], dim, start), &steps)
+    }
+
+    /// Adds `before` and `after` elements in each dim.
+    pub fn padded(self, before: &[Size], after: &[Size], fill: Tensor) -> Tensor {
+        let shape: Vec<Size> =
+            (0..self.rank()).map(|dim| self.size(dim) + &before[dim] + &after[dim]).collect();
+        let held = Tensor::from(self.value);
+        let border = Tensor::full(fill.to(self.dtype), held.dtype, &shape);
+        self.rearranged(border.updated(held, before, &vec![1; shape.len()]).value)
+    }
+
+    /// See [`primfuse_ir::Prim::Scatter`].
+    pub fn scatter(
+        self,
+        updates: Tensor,
+        coordinates: &[Coordinate],
+        indices: &[Tensor],
+        combine: Option<Binary>,
+    ) -> Tensor {
+        if self.is_empty() || updates.is_empty() {
+            return self.rearranged(self.value);
+        }
+        let held = if combine.is_some() { computed(self.dtype) } else { self.dtype };
+        let indices: Vec<Value> = indices.iter().map(|index| index.value.convert(DType::I64)).collect();
+        let combine = combine.map(|op| saturating(op, self.dtype));
+        self.rearranged(self.value.convert(held).scatter(
+            updates.value.convert(held),
+            coordinates,
+            &indices,
+            combine,
+        ))
     }
 
     /// See [`primfuse_ir::Prim::Gather`].

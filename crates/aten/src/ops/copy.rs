@@ -51,8 +51,7 @@ fn cat(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
         let matching = same_sizes(&without(&piece.shape(), &[dim]), &without(&first.shape(), &[dim]));
         ensure!(matching, Runtime, "sizes must match except in dim {dim}");
     }
-    let joined = Tensor::concat(&pieces, dim);
-    Ok(joined.with_strides(shared_format(&tensors).strides(&joined.shape())?))
+    Tensor::concat(&pieces, dim).in_format(shared_format(&tensors))
 }
 
 fn shared_format(tensors: &[Tensor]) -> MemoryFormat {
@@ -81,8 +80,7 @@ fn stack(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
 
 #[aten]
 fn flip(x: Tensor, dims: Vec<i64>) -> Result<Tensor> {
-    let reversed = |flipped: Tensor, dim| flipped.slice(dim, x.size(dim) - 1, x.size(dim), -1);
-    Ok(x.dims(&dims)?.into_iter().fold(x, reversed).like(x))
+    Ok(x.dims(&dims)?.into_iter().fold(x, Tensor::reversed).like(x))
 }
 
 #[aten]
@@ -103,17 +101,17 @@ fn repeat(x: Tensor, repeats: Vec<Size>) -> Result<Tensor> {
 fn constant_pad_nd(x: Tensor, pad: Vec<Size>, #[default(0)] value: Scalar) -> Result<Tensor> {
     let (pairs, odd) = pad.as_chunks::<2>();
     ensure!(odd.is_empty() && pairs.len() <= x.rank(), Runtime, "pad must hold a pair for at most every dim");
-    let (mut padded, value) = (x, value.cast(x.dtype())?);
+    let (mut kept, mut widths) = (x, [vec![Size::ZERO; x.rank()], vec![Size::ZERO; x.rank()]]);
     for (dim, amounts) in (0..x.rank()).rev().zip(pairs) {
         let cropped = amounts.clone().map(|amount| if amount.less(0) { -&amount } else { Size::ZERO });
         let length = x.size(dim) - &cropped[0] - &cropped[1];
         ensure!(!length.less(0), Runtime, "dim {dim} is shorter than its negative padding");
-        let border =
-            |side: usize| value.expand(&replaced(&padded.shape(), dim, &amounts[side] + &cropped[side]));
-        padded = Tensor::concat(&[border(0), padded.slice(dim, &cropped[0], length, 1), border(1)], dim);
+        kept = kept.slice(dim, &cropped[0], length, 1);
+        (0..2).for_each(|side| widths[side][dim] = &amounts[side] + &cropped[side]);
     }
+    let padded = kept.padded(&widths[0], &widths[1], value.cast(x.dtype())?);
     if pad.iter().any(|amount| amount.exceeds(0)) {
-        return Ok(padded.with_strides(x.layout().suggested_format().strides(&padded.shape())?));
+        return padded.in_format(x.layout().suggested_format());
     }
     Ok(padded.with_strides(Layout::new(padded.shape(), x.layout().strides).preserved()))
 }

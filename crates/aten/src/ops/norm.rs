@@ -14,6 +14,19 @@ pub fn moments(x: Tensor, dims: &[usize]) -> (Tensor, Tensor) {
     (estimate + error, (deviation.square().sum(dims) - excess * error).max(0))
 }
 
+/// The dtype that a norm's parameters share, which its statistics get too.
+pub fn parameter_dtype(input: Tensor, parameters: &[Option<Tensor>]) -> Result<DType> {
+    Promotion::Floats.apply(input.dtype())?;
+    let mut dtypes = parameters.iter().flatten().map(|parameter| parameter.dtype());
+    let dtype = dtypes.next().unwrap_or(input.dtype());
+    ensure!(
+        dtypes.all(|other| other == dtype) && [input.dtype(), computed(input.dtype())].contains(&dtype),
+        Runtime,
+        "the parameters must all have the input's dtype, or be float32 for a 16-bit input"
+    );
+    Ok(dtype)
+}
+
 /// The dims that a layer norm covers, and the dtype of its statistics.
 fn check_layer_norm(
     input: Tensor,
@@ -23,22 +36,9 @@ fn check_layer_norm(
     ensure!(!shape.is_empty(), Runtime, "normalized_shape must have at least one dim");
     let first = input.rank().saturating_sub(shape.len());
     ensure!(same_sizes(&input.shape()[first..], shape), Runtime, "the input must end in {:?}", hints(shape));
-    Promotion::Floats.apply(input.dtype())?;
-    let dtype = parameters[0].or(parameters[1]).unwrap_or(input).dtype();
-    for parameter in parameters.into_iter().flatten() {
-        ensure!(
-            same_sizes(&parameter.shape(), shape),
-            Runtime,
-            "weight and bias must be of size {:?}",
-            hints(shape)
-        );
-        ensure!(
-            parameter.dtype() == dtype && [input.dtype(), computed(input.dtype())].contains(&dtype),
-            Runtime,
-            "weight and bias must both have the input's dtype, or be float32 for a 16-bit input"
-        );
-    }
-    Ok(((first..input.rank()).collect(), dtype))
+    let fits = parameters.iter().flatten().all(|parameter| same_sizes(&parameter.shape(), shape));
+    ensure!(fits, Runtime, "weight and bias must be of size {:?}", hints(shape));
+    Ok(((first..input.rank()).collect(), parameter_dtype(input, &parameters)?))
 }
 
 #[aten]
@@ -71,13 +71,11 @@ fn native_layer_norm_backward(
     rstd: Tensor,
     weight: Option<Tensor>,
     bias: Option<Tensor>,
-    output_mask: Vec<bool>,
+    output_mask: [bool; 3],
 ) -> Result<[Option<Tensor>; 3]> {
     let (dims, _) = check_layer_norm(input, &normalized_shape, [weight, bias])?;
     let rows: Vec<usize> = (0..dims[0]).collect();
-    let [for_input, for_weight, for_bias] = output_mask[..] else {
-        bail!(Runtime, "output_mask must have 3 flags")
-    };
+    let [for_input, for_weight, for_bias] = output_mask;
     ensure!(same_sizes(&grad_out.shape(), &input.shape()), Runtime, "grad_out must have the input's size");
     let one_per_row = |statistic: Tensor| statistic.numel().equals(input.count(&rows));
     ensure!(
@@ -100,4 +98,91 @@ fn native_layer_norm_backward(
         for_weight.then(|| over_rows(grad_out * normalized, weight)),
         for_bias.then(|| over_rows(grad_out, bias)),
     ])
+}
+
+/// A group norm's input as `[batch, group, channel, spatial..]`, and the dtype of its statistics.
+fn check_group_norm(
+    input: Tensor,
+    sizes: [Size; 3],
+    group: i64,
+    parameters: [Option<Tensor>; 2],
+) -> Result<(Tensor, DType)> {
+    let [batch, channels, _] = &sizes;
+    ensure!(
+        group > 0 && channels.modulo(group).equals(0),
+        Runtime,
+        "the channels must divide into {group} groups"
+    );
+    let matching = input.rank() >= 2
+        && same_sizes(&input.shape()[..2], &sizes[..2])
+        && input.numel().equals(sizes.iter().product::<Size>());
+    ensure!(matching, Runtime, "the input must have the sizes {:?}", hints(&sizes));
+    let fits =
+        parameters.iter().flatten().all(|vector| vector.rank() == 1 && vector.size(0).equals(channels));
+    ensure!(fits, Runtime, "weight and bias must have one element for each channel");
+    let shape = [&[batch.clone(), group.into(), channels.floor_div(group)], &input.shape()[2..]].concat();
+    Ok((input.reshape(&shape), parameter_dtype(input, &parameters)?))
+}
+
+/// Reshapes to the dims `kept` of `grouped`, for broadcasting.
+fn beside(grouped: Tensor, kept: [usize; 2], x: Tensor) -> Tensor {
+    let extent = |dim| if kept.contains(&dim) { grouped.size(dim) } else { Size::ONE };
+    x.reshape(&(0..grouped.rank()).map(extent).collect::<Vec<_>>())
+}
+
+#[aten]
+#[expect(non_snake_case, reason = "the names are PyTorch's")]
+fn native_group_norm(
+    input: Tensor,
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
+    N: Size,
+    C: Size,
+    HxW: Size,
+    group: i64,
+    eps: Scalar,
+) -> Result<[Tensor; 3]> {
+    let (x, statistics) = check_group_norm(input, [N, C, HxW], group, [weight, bias])?;
+    let dims: Vec<usize> = (2..x.rank()).collect();
+    let (mean, squares) = moments(x, &dims);
+    let rstd = (squares / &x.count(&dims) + eps).rsqrt();
+    let scale = weight.map_or(rstd, |weight| rstd * beside(x, [1, 2], weight));
+    let output =
+        bias.map_or_else(|| (x - mean) * scale, |bias| (x - mean).fma(scale, beside(x, [1, 2], bias)));
+    let output =
+        output.to(input.dtype()).reshape(&input.shape()).in_format(input.layout().suggested_format())?;
+    Ok([output, mean.squeeze(&dims).to(statistics), rstd.squeeze(&dims).to(statistics)])
+}
+
+#[aten]
+#[expect(non_snake_case, reason = "the names are PyTorch's")]
+fn native_group_norm_backward(
+    grad_out: Tensor,
+    input: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Option<Tensor>,
+    N: Size,
+    C: Size,
+    HxW: Size,
+    group: i64,
+    output_mask: [bool; 3],
+) -> Result<[Option<Tensor>; 3]> {
+    let (x, dtype) = check_group_norm(input, [N, C.clone(), HxW], group, [weight, None])?;
+    grad_out.check_like("grad_out", input.dtype(), &input.shape())?;
+    let one_per_group = [mean, rstd].iter().all(|statistic| statistic.numel().equals(x.count(&[0, 1])));
+    ensure!(one_per_group, Runtime, "mean and rstd must have one element for each group of each sample");
+    let [for_input, for_weight, for_bias] = output_mask;
+    let (grad, mean, rstd) = (grad_out.reshape(&x.shape()), beside(x, [0, 1], mean), beside(x, [0, 1], rstd));
+    // All three gradients follow from two sums over each channel of each sample.
+    let spatial: Vec<usize> = (3..x.rank()).collect();
+    let (sum, projection) = (grad.sum(&spatial), (grad * (x - mean)).sum(&spatial) * rstd);
+    let grad_input = for_input.then(|| {
+        let weighted = |terms: Tensor| weight.map_or(terms, |weight| terms * beside(x, [1, 2], weight));
+        let average = |totals: Tensor| weighted(totals).sum(&[2]) / &(x.size(2) * x.count(&spatial));
+        let grad = (x - mean).fma(-average(projection) * rstd, weighted(grad) - average(sum)) * rstd;
+        grad.to(input.dtype()).reshape(&input.shape()).in_format(input.layout().suggested_format())
+    });
+    let vector = |totals: Tensor| totals.sum(&[0]).reshape(std::slice::from_ref(&C)).to(dtype);
+    Ok([grad_input.transpose()?, for_weight.then(|| vector(projection)), for_bias.then(|| vector(sum))])
 }

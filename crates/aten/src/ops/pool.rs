@@ -1,0 +1,377 @@
+//! Max and average pooling, over sliding windows and over the uneven bins of the adaptive forms.
+
+use primfuse_ir::{Binary, Coordinate};
+
+use super::prelude::*;
+use crate::shape::{inserted, is_empty, replaced};
+use crate::sliding::{Slide, per_dim};
+use crate::tensor::extremes;
+
+/// A pooling's input, and the sizes that it is pooled from and to.
+struct Pool {
+    input: Tensor,
+    extents: Vec<Size>,
+    counts: Vec<Size>,
+}
+
+impl Pool {
+    fn new(input: Tensor, rank: usize, counts: impl FnOnce(&[Size]) -> Vec<Size>) -> Result<Self> {
+        ensure!(
+            input.rank() == rank + 1 || input.rank() == rank + 2,
+            Runtime,
+            "the input must have {} or {} dims",
+            rank + 1,
+            rank + 2
+        );
+        Promotion::Numbers.apply(input.dtype())?;
+        let extents = input.shape().split_off(input.rank() - rank);
+        ensure!(!is_empty(&extents), Runtime, "a pooled dim must not be empty");
+        Ok(Self { input, counts: counts(&extents), extents })
+    }
+
+    fn sliding(
+        input: Tensor,
+        rank: usize,
+        settings: [&[i64]; 4],
+        ceil_mode: bool,
+    ) -> Result<(Self, Vec<Slide>)> {
+        let [kernel, stride, padding, dilation] = settings;
+        let stride = per_dim("stride", if stride.is_empty() { kernel } else { stride }, rank, 1)?;
+        let (kernel, padding) =
+            (per_dim("kernel_size", kernel, rank, 1)?, per_dim("padding", padding, rank, 0)?);
+        let dilation = per_dim("dilation", dilation, rank, 1)?;
+        let slide = |n: usize| Slide {
+            kernel: kernel[n],
+            stride: stride[n],
+            padding: padding[n],
+            dilation: dilation[n],
+        };
+        let slides: Vec<Slide> = (0..rank).map(slide).collect();
+        let narrow = slides.iter().all(|slide| slide.padding <= slide.kernel / 2);
+        ensure!(narrow, Runtime, "padding must be at most half of the kernel size");
+        let pool = Self::new(input, rank, |extents| {
+            slides.iter().zip(extents).map(|(slide, extent)| slide.count(extent, ceil_mode)).collect()
+        })?;
+        ensure!(!input.size(input.rank() - rank - 1).equals(0), Runtime, "there must be a channel");
+        ensure!(
+            pool.counts.iter().all(|count| count.exceeds(0)),
+            Runtime,
+            "the output size {:?} is too small",
+            hints(&pool.counts)
+        );
+        Ok((pool, slides))
+    }
+
+    fn adaptive(input: Tensor, rank: usize, output_size: Vec<Size>) -> Result<Self> {
+        ensure!(output_size.len() == rank, Runtime, "output_size must have {rank} elements");
+        check_extents(&output_size)?;
+        let pool = Self::new(input, rank, |_| output_size)?;
+        Promotion::Floats.apply(input.dtype())?;
+        Ok(pool)
+    }
+
+    /// For a gradient, which tells the output size.
+    fn adaptive_from(grad: Tensor, input: Tensor, rank: usize) -> Result<Self> {
+        Self::adaptive(input, rank, grad.shape().split_off(grad.rank().saturating_sub(rank)))
+    }
+
+    fn rank(&self) -> usize {
+        self.extents.len()
+    }
+
+    fn is_batched(&self) -> bool {
+        self.input.rank() == self.rank() + 2
+    }
+
+    fn output_shape(&self) -> Vec<Size> {
+        [&self.input.shape()[..self.input.rank() - self.rank()], &self.counts].concat()
+    }
+
+    /// As `[batch, spatial.., channels]`.
+    fn enter(&self, x: Tensor) -> Tensor {
+        if self.is_batched() { x } else { x.unsqueeze(0) }.channels_to_back()
+    }
+
+    fn enter_output(&self, name: &str, x: Tensor, dtype: DType) -> Result<Tensor> {
+        x.check_like(name, dtype, &self.output_shape())?;
+        Ok(self.enter(x))
+    }
+
+    fn leave(&self, x: Tensor) -> Result<Tensor> {
+        let x = x.channels_to_front();
+        if self.is_batched() {
+            x.in_format(self.input.layout().suggested_format())
+        } else {
+            Ok(x.squeeze(&[0]))
+        }
+    }
+
+    /// The dims that count within a window.
+    fn window_dims(&self) -> Vec<usize> {
+        (self.rank() + 2..2 * self.rank() + 2).collect()
+    }
+
+    fn over_windows(&self, windows: Tensor, fold: fn(Tensor, &[usize]) -> Tensor) -> Tensor {
+        fold(windows, &self.window_dims()).squeeze(&self.window_dims())
+    }
+
+    /// Stands a vector along spatial dim `n`.
+    fn along(&self, n: usize, vector: Tensor) -> Tensor {
+        vector.along(n + 1, self.rank() + 2)
+    }
+
+    /// The row-major index in a plane, from the coordinate in each dim.
+    fn flat(&self, coordinate: impl Fn(usize) -> Tensor) -> Tensor {
+        (1..self.rank()).fold(coordinate(0), |outer, n| outer * &self.extents[n] + coordinate(n))
+    }
+
+    /// The maxima, and the offset of each: of the last NaN if there is one, else of the first greatest element.
+    fn maxima(&self, windows: Tensor, offsets: Tensor) -> [Tensor; 2] {
+        let greatest = windows.amax(&self.window_dims());
+        let never = extremes(offsets.dtype())[1].to_i64();
+        let ranks = windows.is_nan().select(!offsets, windows.equal(greatest).select(offsets, never));
+        let best = self.over_windows(ranks, Tensor::amin);
+        [greatest.squeeze(&self.window_dims()), best.max(!best)]
+    }
+
+    /// Adds each gradient at its index in the plane.
+    fn route(&self, grad: Tensor, indices: Tensor) -> Result<Tensor> {
+        let dtype = Promotion::Floats.apply(self.input.dtype())?;
+        let (grad, indices) = (
+            self.enter_output("grad_output", grad, dtype)?,
+            self.enter_output("indices", indices, DType::I64)?,
+        );
+        let last = self.rank() + 1;
+        let planes = Tensor::full(0, dtype, &[grad.size(0), self.extents.iter().product(), grad.size(last)]);
+        let coordinates = [Coordinate::Dim(0), Coordinate::Operand(1), Coordinate::Dim(last)];
+        let sums = planes.scatter(grad, &coordinates, &[indices], Some(Binary::Add));
+        self.leave(sums.reshape(&self.enter(self.input).shape()))
+    }
+
+    /// How many elements each window averages.
+    fn divisors(&self, slides: &[Slide], count_include_pad: bool, given: Option<i64>) -> Result<Tensor> {
+        ensure!(given != Some(0), Runtime, "the divisor must not be zero");
+        let length = |n: usize| {
+            let (Slide { kernel, stride, padding, .. }, count) = (slides[n], &self.counts[n]);
+            let margin = if count_include_pad { padding } else { 0 };
+            let end = &self.extents[n] + margin;
+            if margin == padding && !((count - 1) * stride - padding + kernel).exceeds(&end) {
+                return kernel.into();
+            }
+            let start = Tensor::iota(index_dtype(&end), count.clone()) * stride - padding;
+            self.along(n, (start + kernel).min(&end) - start.max(-margin))
+        };
+        Ok(given.map_or_else(|| (1..self.rank()).fold(length(0), |all, n| all * length(n)), Tensor::from))
+    }
+
+    /// How many elements each bin holds.
+    fn bin_sizes(&self) -> Tensor {
+        let length = |n: usize| match Bins::new(&self.extents[n], &self.counts[n]) {
+            Bins::Even(length) => (&length).into(),
+            Bins::Uneven { starts, ends, .. } => self.along(n, ends - starts),
+        };
+        (1..self.rank()).fold(length(0), |all, n| all * length(n))
+    }
+}
+
+/// An integer dtype that holds small multiples of the size.
+fn index_dtype(size: &Size) -> DType {
+    if size.less(1 << 30) { DType::I32 } else { DType::I64 }
+}
+
+/// Bin `i` covers `floor(i * extent / count)..ceil((i + 1) * extent / count)`. With the two sizes swapped, the
+/// same formula gives the bins that cover position `i`.
+enum Bins {
+    Even(Size),
+    Uneven { starts: Tensor, ends: Tensor, longest: Size },
+}
+
+impl Bins {
+    fn new(extent: &Size, count: &Size) -> Self {
+        if extent.modulo(count).equals(0) {
+            return Self::Even(extent.floor_div(count));
+        }
+        let scaled = Tensor::iota(DType::I64, count.clone()) * extent;
+        let longest = (extent + count - 2).floor_div(count) + 1;
+        Self::Uneven { starts: scaled / count, ends: (scaled + &(extent + count - 1)) / count, longest }
+    }
+
+    /// Splits `dim` into `[count, longest]`. Short bins are filled with `fill`, or else repeat their last element.
+    fn split(x: Tensor, dim: usize, count: &Size, fill: Option<i64>) -> Tensor {
+        let shape = |length: &Size| inserted(&replaced(&x.shape(), dim, length), dim, count);
+        match Self::new(&x.size(dim), count) {
+            Self::Even(length) => x.reshape(&shape(&length)),
+            Self::Uneven { starts, ends, longest } => {
+                let [starts, ends] = [starts, ends].map(|bounds| bounds.along(dim, x.rank() + 1));
+                let positions =
+                    starts + Tensor::iota(DType::I64, longest.clone()).along(dim + 1, x.rank() + 1);
+                let coordinate = |own| {
+                    if own == dim {
+                        Coordinate::Operand(1)
+                    } else {
+                        Coordinate::Dim(own + usize::from(own > dim))
+                    }
+                };
+                let coordinates: Vec<Coordinate> = (0..x.rank()).map(coordinate).collect();
+                let bins = x.gather(&coordinates, &[positions.min(ends - 1).expand(&shape(&longest))]);
+                fill.map_or(bins, |fill| positions.lt(ends).select(bins, fill))
+            }
+        }
+    }
+
+    /// `[batch, counts.., channels, longest..]`, as for sliding windows.
+    fn windows(x: Tensor, counts: &[Size], fill: Option<i64>) -> Tensor {
+        counts
+            .iter()
+            .zip(1..)
+            .fold(x, |x, (count, dim)| Self::split(x, dim, count, fill).move_dim(dim + 1, x.rank()))
+    }
+}
+
+fn max_pool(x: Tensor, rank: usize, settings: [&[i64]; 4], ceil_mode: bool) -> Result<[Tensor; 2]> {
+    let (pool, slides) = Pool::sliding(x, rank, settings, ceil_mode)?;
+    let least = primfuse_ir::trace::constant(extremes(x.dtype())[0], &[]);
+    let windows = pool.enter(x).windows(&slides, &pool.counts, least);
+    let dtype = index_dtype(
+        &slides.iter().zip(&pool.extents).map(|(slide, extent)| extent + slide.reach()).product(),
+    );
+    let offsets = pool.flat(|n| {
+        (Tensor::iota(dtype, slides[n].kernel.into()) * slides[n].dilation)
+            .along(rank + 2 + n, windows.rank())
+    });
+    let [values, offsets] = pool.maxima(windows, offsets);
+    let start = |n: usize| {
+        pool.along(n, Tensor::iota(dtype, pool.counts[n].clone()) * slides[n].stride - slides[n].padding)
+    };
+    // Where the padding ties for the maximum, the window's first real element does too.
+    let first_inside = pool.flat(|n| {
+        let dilation = slides[n].dilation;
+        start(n).max(if dilation == 1 { 0.into() } else { (start(n) % dilation + dilation) % dilation })
+    });
+    Ok([pool.leave(values)?, pool.leave((pool.flat(start) + offsets).max(first_inside).to(DType::I64))?])
+}
+
+fn average_pool(pool: &Pool, slides: &[Slide], divisors: Tensor) -> Result<Tensor> {
+    let dtype = pool.input.dtype();
+    ensure!(dtype.is_float() || dtype == DType::I64, NotImplemented, "not implemented for {dtype}");
+    pool.leave(
+        pool.over_windows(pool.enter(pool.input).windows(slides, &pool.counts, 0), Tensor::sum) / divisors,
+    )
+}
+
+fn adaptive_max_pool(pool: &Pool) -> Result<[Tensor; 2]> {
+    let (x, shape) = (pool.input, pool.output_shape());
+    if is_empty(&shape) {
+        return Ok([x.dtype(), DType::I64].map(|dtype| Tensor::full(0, dtype, &shape)));
+    }
+    let dtype = index_dtype(&pool.extents.iter().product());
+    let positions = pool.flat(|n| {
+        let coordinates = Bins::split(Tensor::iota(dtype, pool.extents[n].clone()), 0, &pool.counts[n], None);
+        let shape = replaced(&vec![Size::ONE; 2 * pool.rank() + 2], n + 1, coordinates.size(0));
+        coordinates.reshape(&replaced(&shape, pool.rank() + 2 + n, coordinates.size(1)))
+    });
+    let [values, indices] = pool.maxima(Bins::windows(pool.enter(x), &pool.counts, None), positions);
+    Ok([pool.leave(values)?, pool.leave(indices.to(DType::I64))?])
+}
+
+/// The operators of one rank, which differ from those of the other in name alone.
+macro_rules! pooling {
+    ($rank:literal, $ones:expr, $zeros:expr, $max:ident, $max_backward:ident, $avg:ident, $avg_backward:ident,
+     $adaptive_max:ident, $adaptive_max_backward:ident, $adaptive_avg:ident, $adaptive_avg_backward:ident) => {
+        #[aten]
+        fn $max(
+            x: Tensor,
+            kernel_size: Vec<i64>,
+            #[default([])] stride: Vec<i64>,
+            #[default($zeros)] padding: Vec<i64>,
+            #[default($ones)] dilation: Vec<i64>,
+            #[default(false)] ceil_mode: bool,
+        ) -> Result<[Tensor; 2]> {
+            max_pool(x, $rank, [&kernel_size, &stride, &padding, &dilation], ceil_mode)
+        }
+
+        #[aten]
+        fn $max_backward(
+            grad_output: Tensor,
+            x: Tensor,
+            kernel_size: Vec<i64>,
+            stride: Vec<i64>,
+            padding: Vec<i64>,
+            dilation: Vec<i64>,
+            ceil_mode: bool,
+            indices: Tensor,
+        ) -> Result<Tensor> {
+            let (pool, _) = Pool::sliding(x, $rank, [&kernel_size, &stride, &padding, &dilation], ceil_mode)?;
+            pool.route(grad_output, indices)
+        }
+
+        #[aten]
+        fn $avg(
+            x: Tensor,
+            kernel_size: Vec<i64>,
+            #[default([])] stride: Vec<i64>,
+            #[default($zeros)] padding: Vec<i64>,
+            #[default(false)] ceil_mode: bool,
+            #[default(true)] count_include_pad: bool,
+            divisor_override: Option<i64>,
+        ) -> Result<Tensor> {
+            let (pool, slides) = Pool::sliding(x, $rank, [&kernel_size, &stride, &padding, &[1]], ceil_mode)?;
+            average_pool(&pool, &slides, pool.divisors(&slides, count_include_pad, divisor_override)?)
+        }
+
+        #[aten]
+        fn $avg_backward(
+            grad_output: Tensor,
+            x: Tensor,
+            kernel_size: Vec<i64>,
+            stride: Vec<i64>,
+            padding: Vec<i64>,
+            ceil_mode: bool,
+            count_include_pad: bool,
+            divisor_override: Option<i64>,
+        ) -> Result<Tensor> {
+            let (pool, slides) = Pool::sliding(x, $rank, [&kernel_size, &stride, &padding, &[1]], ceil_mode)?;
+            let grad = pool.enter_output("grad_output", grad_output, x.dtype())?;
+            let shares = grad / pool.divisors(&slides, count_include_pad, divisor_override)?;
+            pool.leave(shares.spread(&slides, &pool.extents, |taps, _| pool.over_windows(taps, Tensor::sum)))
+        }
+
+        #[aten]
+        fn $adaptive_max(x: Tensor, output_size: Vec<Size>) -> Result<[Tensor; 2]> {
+            adaptive_max_pool(&Pool::adaptive(x, $rank, output_size)?)
+        }
+
+        #[aten]
+        fn $adaptive_max_backward(grad_output: Tensor, x: Tensor, indices: Tensor) -> Result<Tensor> {
+            Pool::adaptive_from(grad_output, x, $rank)?.route(grad_output, indices)
+        }
+
+        #[aten]
+        fn $adaptive_avg(x: Tensor, output_size: Vec<Size>) -> Result<Tensor> {
+            let pool = Pool::adaptive(x, $rank, output_size)?;
+            if is_empty(&pool.counts) {
+                return Ok(Tensor::full(0, x.dtype(), &pool.output_shape()));
+            }
+            let bins = Bins::windows(pool.enter(x), &pool.counts, Some(0));
+            pool.leave(pool.over_windows(bins, Tensor::sum) / pool.bin_sizes())
+        }
+
+        #[aten]
+        fn $adaptive_avg_backward(grad_output: Tensor, x: Tensor) -> Result<Tensor> {
+            let pool = Pool::adaptive_from(grad_output, x, $rank)?;
+            ensure!(!is_empty(&pool.counts), Runtime, "a pooled dim of grad_output must not be empty");
+            let shares = pool.enter_output("grad_output", grad_output, x.dtype())? / pool.bin_sizes();
+            pool.leave(pool.over_windows(Bins::windows(shares, &pool.extents, Some(0)), Tensor::sum))
+        }
+    };
+}
+
+pooling! {
+    2, [1, 1], [0, 0], max_pool2d_with_indices, max_pool2d_with_indices_backward, avg_pool2d, avg_pool2d_backward,
+    adaptive_max_pool2d, adaptive_max_pool2d_backward, _adaptive_avg_pool2d, _adaptive_avg_pool2d_backward
+}
+pooling! {
+    3, [1, 1, 1], [0, 0, 0], max_pool3d_with_indices, max_pool3d_with_indices_backward, avg_pool3d,
+    avg_pool3d_backward, adaptive_max_pool3d, adaptive_max_pool3d_backward, _adaptive_avg_pool3d,
+    _adaptive_avg_pool3d_backward
+}
