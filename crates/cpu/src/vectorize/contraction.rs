@@ -1,10 +1,14 @@
 //! The inner loops of a sum of products: one sum for each copy of the jammed loops, all in registers.
 
-use primfuse_ir::{Binary, DType, Literal};
-use primfuse_schedule::{Loop, Nest};
+use primfuse_ir::{Binary, DType, Literal, Size};
+use primfuse_schedule::{Loop, Nest, NestKind};
 
 use super::Vectorizer;
 use super::pack::Pack;
+
+/// How many multiply-adds the processor works on at once.
+const SUMS_IN_FLIGHT: usize = 8;
+const SHORTEST_CHAINED_SUM: i64 = 32;
 
 impl Vectorizer<'_> {
     pub(super) fn contract(&mut self, nest: &Nest, blocked: usize) {
@@ -52,17 +56,18 @@ impl Vectorizer<'_> {
         let Some((along, outer)) = loops.split_last().filter(|(own, _)| nest.vector == Some(own.counter))
         else {
             let zeros = self.zeros(zero);
-            return self.serial_loops(loops, zeros, &|this, sums| this.multiply_add(nest, sums, false));
-        };
-        let add = |this: &mut Self, a: &[Pack], b: &[Pack]| -> Vec<Pack> {
-            a.iter().zip(b).map(|(a, b)| this.binary(Binary::Add, a, b)).collect()
+            let Some((inner, outer)) = loops.split_last() else {
+                return self.multiply_add(nest, zeros, false);
+            };
+            return self.serial_loops(outer, zeros, &|this, sums| this.serial_terms(nest, inner, sums, zero));
         };
         let across = |this: &mut Self| {
+            let vectors = this.chains(zero);
             this.vector_loop(
                 along,
-                1,
+                vectors,
                 |this| this.zeros(zero),
-                add,
+                Self::add_sums,
                 |this, sums| this.multiply_add(nest, sums, true),
             )
         };
@@ -72,8 +77,47 @@ impl Vectorizer<'_> {
         let zeros = self.zeros(zero);
         self.serial_loops(outer, zeros, &|this, sums| {
             let part = across(this);
-            add(this, &sums, &part)
+            this.add_sums(&sums, &part)
         })
+    }
+
+    fn add_sums(&mut self, a: &[Pack], b: &[Pack]) -> Vec<Pack> {
+        a.iter().zip(b).map(|(a, b)| self.binary(Binary::Add, a, b)).collect()
+    }
+
+    /// Into how many independent chains each sum has to be divided to keep the multipliers busy.
+    fn chains(&mut self, zero: Literal) -> usize {
+        let registers: usize = self.zeros(zero).iter().map(|sum| sum.regs.len()).sum();
+        1 << (SUMS_IN_FLIGHT / registers).max(1).ilog2()
+    }
+
+    /// The innermost loop, where it takes one term at a time.
+    fn serial_terms(&mut self, nest: &Nest, own: &Loop, sums: Vec<Pack>, zero: Literal) -> Vec<Pack> {
+        let (chains, count) = (self.chains(zero), sums.len());
+        let is_short = own.extent.as_const().is_some_and(|terms| terms < SHORTEST_CHAINED_SUM);
+        // The remainder of a wider tile is too small a share of the time to be worth the code.
+        let is_remainder = matches!(nest.kind, NestKind::Contraction { vectors, .. } if vectors * count > SUMS_IN_FLIGHT / 2);
+        if chains == 1 || is_short || is_remainder {
+            return self.serial_loop(own, sums, |this, sums| this.multiply_add(nest, sums, false));
+        }
+        let term = |this: &mut Self, counter, sums: &[Pack]| {
+            this.symbols.insert(own.counter, counter);
+            this.multiply_add(nest, sums.to_vec(), false)
+        };
+        let whole = own.extent.floor_div(chains as i64) * chains as i64;
+        let state = [sums, vec![self.constant(zero); count * (chains - 1)]].concat();
+        let state = self.range(&Size::ZERO, &whole, chains as i64, state, |this, first, state| {
+            let chain = |(number, sums): (usize, &[Pack])| {
+                let counter = this.b.add_int(first, number as i64);
+                term(this, counter, sums)
+            };
+            state.chunks(count).enumerate().flat_map(chain).collect()
+        });
+        let sums = state
+            .chunks(count)
+            .skip(1)
+            .fold(state[..count].to_vec(), |sums, chain| self.add_sums(&sums, chain));
+        self.range(&whole, &own.extent, 1, sums, |this, counter, sums| term(this, counter, &sums))
     }
 
     /// Each sum takes one more product. Where lanes are terms, those of a tail that are out of use add zero.

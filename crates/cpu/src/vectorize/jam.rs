@@ -7,7 +7,7 @@ use primfuse_schedule::{Address, Loop};
 
 use super::Vectorizer;
 use super::pack::Pack;
-use crate::vir::{Condition, Format, IntOp, LANES, LaneOp, Op, Reg};
+use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg};
 
 /// The bytes of each row in a block that is transposed.
 const BLOCK_ROW: usize = 16;
@@ -44,15 +44,9 @@ impl Vectorizer<'_> {
     ) -> Vec<Pack> {
         let whole = own.extent.floor_div(copies as i64) * copies as i64;
         for (start, end, copies) in [(&Size::ZERO, &whole, copies), (&whole, &own.extent, 1)] {
-            if start == end {
-                continue;
-            }
-            let (first, last) = (self.size(start), self.size(end));
-            self.b.begin(false);
-            self.count(first, last, copies as i64, Vec::new(), |this, counter, _| {
+            self.range(start, end, copies as i64, Vec::new(), |this, counter, _| {
                 this.jam(OpenJam { counter: own.counter, copies, copy: 0, clamped: None }, counter, &body)
             });
-            self.b.end_if(Condition::Less(first, last), &[], &[]);
         }
         Vec::new()
     }

@@ -5,7 +5,7 @@ use primfuse_schedule::Loop;
 
 use super::pack::{Pack, registers, regroup};
 use super::{Step, Vectorizer};
-use crate::vir::{Condition, LANES, Op, Reg};
+use crate::vir::{Condition, IntOp, LANES, Op, Reg};
 
 impl Vectorizer<'_> {
     /// A loop from `first` up to `end`, which is greater. It carries the state through `body`.
@@ -41,42 +41,39 @@ impl Vectorizer<'_> {
         })
     }
 
-    /// The part of the vector loop from `start` to `end`, which may be empty. Its steps are whole unless it is
-    /// the tail.
-    fn section(
+    /// Like `count`, for a range that may be empty.
+    pub(super) fn range(
         &mut self,
-        (start, end): (&Size, &Size),
-        is_tail: bool,
+        start: &Size,
+        end: &Size,
+        step: i64,
         state: Vec<Pack>,
-        body: &impl Fn(&mut Self, Vec<Pack>) -> Vec<Pack>,
+        body: impl FnOnce(&mut Self, Reg, Vec<Pack>) -> Vec<Pack>,
     ) -> Vec<Pack> {
-        let length = end - start;
-        if length == Size::ZERO {
+        self.unless_empty(start, end, false, state, |this, first, last, state| {
+            this.count(first, last, step, state, body)
+        })
+    }
+
+    fn unless_empty(
+        &mut self,
+        start: &Size,
+        end: &Size,
+        sealed: bool,
+        state: Vec<Pack>,
+        body: impl FnOnce(&mut Self, Reg, Reg, Vec<Pack>) -> Vec<Pack>,
+    ) -> Vec<Pack> {
+        let length = (end - start).as_const();
+        if length == Some(0) {
             return state;
         }
         let (first, last) = (self.size(start), self.size(end));
-        let run = |this: &mut Self, counter, state| {
-            this.symbols.insert(this.step.counter.expect("a vector loop"), counter);
-            body(this, state)
-        };
-        let may_be_empty = length.as_const().is_none();
-        if may_be_empty {
-            self.b.begin(is_tail);
+        if length.is_some() {
+            return body(self, first, last, state);
         }
-        let after = if is_tail {
-            self.step.active = Some(self.size(&length));
-            run(self, first, state.clone())
-        } else {
-            self.count(first, last, (self.step.vectors * LANES) as i64, state.clone(), run)
-        };
-        self.step.active = None;
-        if may_be_empty {
-            return regroup(
-                &after,
-                &self.b.end_if(Condition::Less(first, last), &registers(&after), &registers(&state)),
-            );
-        }
-        after
+        self.b.begin(sealed);
+        let after = body(self, first, last, state.clone());
+        regroup(&after, &self.b.end_if(Condition::Less(first, last), &registers(&after), &registers(&state)))
     }
 
     /// Runs `body` on `vectors` at a time, then on single vectors, then on the tail. `first` gives the state
@@ -96,7 +93,11 @@ impl Vectorizer<'_> {
         let (unrolled, singles) = (whole(vectors * LANES), whole(LANES));
         self.step = Step { counter: Some(own.counter), vectors, active: None };
         let mut state = first(self);
-        state = self.section((&Size::ZERO, &unrolled), false, state, &body);
+        let step = |this: &mut Self, counter, state| {
+            this.symbols.insert(own.counter, counter);
+            body(this, state)
+        };
+        state = self.range(&Size::ZERO, &unrolled, (vectors * LANES) as i64, state, step);
         while self.step.vectors > 1 {
             self.step.vectors /= 2;
             let half = |pack: &Pack, part: usize| {
@@ -106,8 +107,27 @@ impl Vectorizer<'_> {
                 [0, 1].map(|part| state.iter().map(|pack| half(pack, part)).collect::<Vec<_>>());
             state = merge(self, &low, &high);
         }
-        state = self.section((&unrolled, &singles), false, state, &body);
-        state = self.section((&singles, &own.extent), true, state, &body);
+        match own
+            .extent
+            .as_const()
+            .filter(|&extent| self.may_repeat && state.is_empty() && extent >= LANES as i64)
+        {
+            // The last vector overlaps the one before, which spares it a mask.
+            Some(extent) => {
+                let last = self.b.int(extent - LANES as i64);
+                self.range(&unrolled, &own.extent, LANES as i64, Vec::new(), |this, counter, state| {
+                    let counter = this.b.int_op(IntOp::Min, counter, last);
+                    step(this, counter, state)
+                });
+            }
+            None => {
+                state = self.range(&unrolled, &singles, LANES as i64, state, step);
+                state = self.unless_empty(&singles, &own.extent, true, state, |this, first, _, state| {
+                    this.step.active = Some(this.size(&(&own.extent - &singles)));
+                    step(this, first, state)
+                });
+            }
+        }
         self.step = Step::SCALAR;
         for distance in [4, 2, 1] {
             let swapped: Vec<Pack> = state.iter().map(|pack| self.swap_lanes(pack, distance)).collect();

@@ -80,6 +80,8 @@ struct Vectorizer<'a> {
     /// Whether the nest walks only 16-bit elements, and does not care which lane each is in. Two vectors then
     /// hold the even and the odd elements of one load, which saves widening and narrowing.
     pairs_lanes: bool,
+    /// Whether running one of the nest's kept iterations twice does no harm.
+    may_repeat: bool,
 }
 
 pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
@@ -98,6 +100,7 @@ pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
         lane_symbols: Vec::new(),
         step: Step::SCALAR,
         pairs_lanes: false,
+        may_repeat: false,
     };
     vectorizer.count(first, end, 1, Vec::new(), |this, task, _| {
         this.symbols.insert(kernel.task, task);

@@ -69,6 +69,8 @@ impl Vectorizer<'_> {
         // Memory changes between nests, so no load may be shared or hoisted across them.
         self.b.begin(true);
         self.pairs_lanes = self.can_pair_lanes(nest);
+        self.may_repeat = nest.body.reductions().all(|reduction| !reduction.accumulate)
+            && nest.body.stores().all(|to| nest.body.loads().all(|from| from.buffer != to.buffer));
         self.kept_loops(nest, &nest.kept);
         match is_stale {
             Some(condition) => _ = self.b.end_if(condition, &[], &[]),

@@ -24,6 +24,8 @@ const STREAMED_ELEMENTS: i64 = 128 * 1024;
 const PANEL: i64 = 16;
 const ROW_GROUP: i64 = 24;
 const WIDEST: i64 = 256;
+/// With fewer terms the time goes into writing results, for which tiles have to be wider.
+const SHORT_SUM: i64 = 64;
 /// The results in a tile: few if an epilogue reads them, and more if each piece of a sum has to pack anew.
 const RESULTS: i64 = 12 * 1024;
 const SPLIT_RESULTS: i64 = 96 * 1024;
@@ -116,7 +118,11 @@ pub(crate) fn tile_sizes(
         _ if split_terms > 1 && !streams => SPLIT_RESULTS,
         _ => RESULTS,
     };
-    let mut widest = (RESIDENT_BYTES / (terms * bytes)).min(if streams { RESULTS / rows } else { WIDEST });
+    let mut widest = (RESIDENT_BYTES / (terms * bytes)).min(if streams {
+        RESULTS / rows
+    } else {
+        WIDEST * (SHORT_SUM / terms).max(1)
+    });
     if rows == 1 && row > 1 {
         widest = widest.min(results.max(3 * PANEL));
     } else if columns >= rows && strategy.packs[1 - strategy.rows] {
@@ -124,7 +130,12 @@ pub(crate) fn tile_sizes(
         widest = widest.min(columns / 4);
     }
     let mut width = even_piece(columns, widest, PANEL).min(columns);
-    let mut height = even_piece(rows, (results / width).max(2 * ROW_GROUP), ROW_GROUP).min(rows);
+    let mut height = even_piece(
+        rows,
+        (results / width).max(if width > WIDEST { ROW_GROUP } else { 2 * ROW_GROUP }),
+        ROW_GROUP,
+    )
+    .min(rows);
     let count =
         |width: i64, height: i64| batches * ((columns + width - 1) / width) * ((rows + height - 1) / height);
     let is_large = axes.hint(&stage.work(axes)) >= Kernel::PARALLEL_WORK / 2;
