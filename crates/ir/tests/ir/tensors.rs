@@ -3,7 +3,7 @@
 use primfuse_ir::Coordinate::{Dim, Operand};
 use primfuse_ir::DType::*;
 use primfuse_ir::evaluate::{self, Array};
-use primfuse_ir::{Binary, DType, Error, ErrorKind, Guards, Literal, Size, TensorType, Value, trace};
+use primfuse_ir::{Binary, DType, Error, ErrorKind, Guards, Literal, Size, TensorType, Value, Window, trace};
 
 use crate::{param, sizes, traced};
 
@@ -41,6 +41,52 @@ fn concat_skips_empty_pieces() {
 fn gather_clamps() {
     let index = || trace::iota(I64, &sizes(&[3, 2]), 0) * 2 - 1;
     assert_gives(|x| x.gather(&[Dim(1), Operand(1)], &[index()]), &[3, 2], &[0, 3, 1, 4, 2, 5]);
+}
+
+#[test]
+fn windows_count_positions_then_elements() {
+    let along = |dim, step, dilation| Window { dim, step, dilation };
+    let row = |x: Value| x.reshape(&sizes(&[6]));
+    assert_gives(|x| row(x).windows(&[along(0, 2, 1)], &sizes(&[3])), &[2, 3], &[0, 1, 2, 2, 3, 4]);
+    assert_gives(|x| row(x).windows(&[along(0, 1, 3)], &sizes(&[2])), &[3, 2], &[0, 3, 1, 4, 2, 5]);
+    let squares = |x: Value| x.windows(&[along(0, 1, 1), along(1, 1, 1)], &sizes(&[2, 2]));
+    assert_gives(squares, &[1, 2, 2, 2], &[0, 1, 3, 4, 1, 2, 4, 5]);
+}
+
+#[test]
+fn pad_and_update_slice() {
+    let padded = |x: Value| x.pad(&sizes(&[0, 1]), &sizes(&[1, 0]), Literal::from_i64(I64, 9));
+    assert_gives(padded, &[3, 4], &[9, 0, 1, 2, 9, 3, 4, 5, 9, 9, 9, 9]);
+    let update = || trace::iota(I64, &sizes(&[1, 2]), 1) + 10;
+    assert_gives(|x| x.update_slice(update(), &sizes(&[1, 2]), &[1, -2]), &[2, 3], &[0, 1, 2, 11, 4, 10]);
+}
+
+#[test]
+fn scatter_clamps_and_goes_in_order() {
+    // The columns are -2, 0 and 2, so the first two updates of a row collide.
+    let columns = || trace::iota(I64, &sizes(&[2, 3]), 1) * 2 - 2;
+    let scattered = |combine| move |x: Value| x.scatter(x + 10, &[Dim(0), Operand(1)], &[columns()], combine);
+    assert_gives(scattered(None), &[2, 3], &[11, 1, 12, 14, 4, 15]);
+    assert_gives(scattered(Some(Binary::Sub)), &[2, 3], &[-21, 1, -10, -24, 4, -10]);
+}
+
+#[test]
+fn dot_is_a_matrix_product_of_broadcasts() {
+    let spread = |x: Value, shape| x.convert(F32).reshape(&sizes(shape)).broadcast(&sizes(&[2, 2, 3]));
+    let gram = |x: Value| spread(x, &[2, 1, 3]).dot(spread(x + 1, &[1, 2, 3]), &[2]).convert(I64);
+    assert_gives(gram, &[2, 2], &[8, 17, 26, 62]);
+    let squares = |dims| move |x: Value| x.convert(F64).dot(x.convert(F64), dims).convert(I64);
+    assert_gives(squares(&[0]), &[3], &[9, 17, 29]);
+    assert_gives(squares(&[]), &[2, 3], &[0, 1, 4, 9, 16, 25]);
+    assert_gives(|x| squares(&[1])(x.slice(1, 0.into(), 0.into(), 1)), &[2], &[0, 0]);
+}
+
+#[test]
+fn scan_keeps_each_total() {
+    let zero = [Literal::from_i64(I64, 0)];
+    let totals = |dim| move |x: Value| trace::scan(&[x], dim, &zero, |a, b| vec![a[0] + b[0]])[0];
+    assert_gives(totals(0), &[2, 3], &[0, 1, 2, 3, 5, 7]);
+    assert_gives(totals(1), &[2, 3], &[0, 1, 3, 3, 7, 12]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use primfuse_ir::Coordinate::{Dim, Operand};
 use primfuse_ir::DType::*;
-use primfuse_ir::{Error, ErrorKind, Guards, Literal, trace};
+use primfuse_ir::{Binary, Error, ErrorKind, Guards, Literal, Window, trace};
 
 use crate::{param, sizes, traced};
 
@@ -21,6 +21,10 @@ macro_rules! refused {
 
 fn zero() -> Literal {
     Literal::from_i64(F32, 0)
+}
+
+fn window(dim: usize, step: i64, dilation: i64) -> Window {
+    Window { dim, step, dilation }
 }
 
 refused! {
@@ -51,6 +55,24 @@ refused! {
     gather_by_int32: param(F32, &[3]).gather(&[Operand(1)], &[param(I32, &[2])]);
     gather_from_nothing: param(F32, &[0]).gather(&[Operand(1)], &[param(I64, &[2])]);
     gather_from_a_short_dim: param(F32, &[3, 1]).gather(&[Operand(1), Dim(0)], &[param(I64, &[2])]);
+    windows_that_go_backward: param(F32, &[3]).windows(&[window(0, -1, 1)], &sizes(&[3]));
+    windows_without_dilation: param(F32, &[5]).windows(&[window(0, 1, 0)], &sizes(&[2]));
+    windows_far_longer_than_the_dim: param(F32, &[3]).windows(&[window(0, 1, 2)], &sizes(&[3]));
+    two_windows_in_one_dim: param(F32, &[9]).windows(&[window(0, 1, 1); 2], &sizes(&[2, 2]));
+    pad_that_crops_the_start: param(F32, &[3]).pad(&sizes(&[-1]), &sizes(&[2]), zero());
+    pad_that_crops_the_end: param(F32, &[3]).pad(&sizes(&[2]), &sizes(&[-1]), zero());
+    pad_with_another_dtype: param(F64, &[3]).pad(&sizes(&[1]), &sizes(&[1]), zero());
+    update_past_the_end: param(F32, &[5]).update_slice(param(F32, &[3]), &sizes(&[1]), &[2]);
+    update_that_stands_still: param(F32, &[5]).update_slice(param(F32, &[3]), &sizes(&[1]), &[0]);
+    update_with_another_dtype: param(F32, &[5]).update_slice(param(F64, &[3]), &sizes(&[1]), &[1]);
+    scatter_with_too_few_indices: param(F32, &[5]).scatter(param(F32, &[3]), &[Operand(1)], &[param(I64, &[2])], None);
+    scatter_into_nothing: param(F32, &[0]).scatter(param(F32, &[2]), &[Operand(1)], &[param(I64, &[2])], None);
+    scatter_that_adds_halves: param(F16, &[5]).scatter(param(F16, &[2]), &[Dim(0)], &[], Some(Binary::Add));
+    dot_of_integers: param(I32, &[2]).dot(param(I32, &[2]), &[0]);
+    dot_of_halves: param(BF16, &[2]).dot(param(BF16, &[2]), &[0]);
+    dot_with_an_implicit_broadcast: param(F32, &[2, 3]).dot(param(F32, &[1, 3]), &[1]);
+    dot_over_unsorted_dims: param(F32, &[2, 3]).dot(param(F32, &[2, 3]), &[1, 0]);
+    scan_beyond_the_rank: trace::scan(&[param(F32, &[2])], 1, &[zero()], |a, b| vec![a[0] + b[0]]);
     reduce_over_unsorted_dims: param(F32, &[2, 3]).sum(&[1, 0]);
     reduce_from_another_dtype: trace::reduce(&[param(F64, &[2])], &[0], &[zero()], |a, b| vec![a[0] + b[0]]);
     reduce_with_an_outer_value: {
