@@ -20,6 +20,10 @@ test: build
 bench: build
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/models.py
+	$(BIN)/python benchmarks/matmul.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/generation.py
+	$(BIN)/python benchmarks/memory.py
 
 lint: $(READY)
 	cargo fmt --all --check

@@ -38,15 +38,18 @@ HELD_TO_AVX2 = {
 def argument_parser(
     description: str | None, names: Sequence[str], contenders: Sequence[str] = CONTENDERS
 ) -> argparse.ArgumentParser:
+    """Without names, or without contenders, there is no option to choose among them."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        "--only", nargs="+", choices=names, default=names, metavar="NAME", help="any of: %(choices)s"
-    )
-    choices = list(dict.fromkeys([*contenders, *CONTENDERS, "frozen", "aot_eager"]))
-    parser.add_argument("--contenders", nargs="+", choices=choices, default=contenders)
-    parser.add_argument(
-        "--inductor-cache", type=Path, metavar="FOLDER", help="reuse Inductor's compiled code"
-    )
+    if names:
+        parser.add_argument(
+            "--only", nargs="+", choices=names, default=names, metavar="NAME", help="any of: %(choices)s"
+        )
+    if contenders:
+        choices = list(dict.fromkeys([*contenders, *CONTENDERS, "frozen", "aot_eager"]))
+        parser.add_argument("--contenders", nargs="+", choices=choices, default=contenders)
+        parser.add_argument(
+            "--inductor-cache", type=Path, metavar="FOLDER", help="reuse Inductor's compiled code"
+        )
     return parser
 
 
