@@ -132,7 +132,8 @@ impl Fuser<'_> {
             .map(|earlier| {
                 let buffers = self.order[later].reads.iter().chain(&self.order[later].writes);
                 let common = buffers.filter(|&&buffer| self.order[earlier].touches(buffer));
-                (common.map(|&buffer| self.tensors[buffer].elements(self.axes)).sum(), earlier)
+                let touched = self.order[earlier].points.min(self.order[later].points);
+                (common.map(|&buffer| self.tensors[buffer].elements(self.axes).min(touched)).sum(), earlier)
             })
             .filter(|&(saved, _)| saved > 0)
             .collect();

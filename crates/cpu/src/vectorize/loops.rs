@@ -90,14 +90,34 @@ impl Vectorizer<'_> {
         while vectors > 1 && whole(vectors * LANES) == Size::ZERO {
             vectors /= 2;
         }
-        let (unrolled, singles) = (whole(vectors * LANES), whole(LANES));
+        let (mut unrolled, singles) = (whole(vectors * LANES), whole(LANES));
         self.step = Step { counter: Some(own.counter), vectors, active: None };
         let mut state = first(self);
         let step = |this: &mut Self, counter, state| {
             this.symbols.insert(own.counter, counter);
             body(this, state)
         };
-        state = self.range(&Size::ZERO, &unrolled, (vectors * LANES) as i64, state, step);
+        // Where that does no harm, the last step overlaps the one before, which spares it a mask.
+        let repeatable = own
+            .extent
+            .as_const()
+            .filter(|&extent| self.may_repeat && state.is_empty() && extent >= LANES as i64);
+        let overlapping = |this: &mut Self, start: &Size, extent: i64| {
+            let width = (this.step.vectors * LANES) as i64;
+            let last = this.b.int(extent - width);
+            this.range(start, &own.extent, width, Vec::new(), |this, counter, state| {
+                let counter = this.b.int_op(IntOp::Min, counter, last);
+                step(this, counter, state)
+            });
+        };
+        let width = (vectors * LANES) as i64;
+        match repeatable.filter(|extent| 2 * (extent % width) > width) {
+            Some(extent) => {
+                overlapping(self, &Size::ZERO, extent);
+                unrolled = own.extent.clone();
+            }
+            None => state = self.range(&Size::ZERO, &unrolled, width, state, step),
+        }
         while self.step.vectors > 1 {
             self.step.vectors /= 2;
             let half = |pack: &Pack, part: usize| {

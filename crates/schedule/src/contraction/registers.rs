@@ -5,7 +5,8 @@
 
 use crate::target::{LANES, REGISTERS};
 
-const LATENCY: f64 = 4.2;
+/// A little over, since a tile that only just hides the latency stalls at every hiccup.
+const LATENCY: f64 = 4.7;
 const LOOP_OVERHEAD: f64 = 0.3;
 /// Of adding up the lanes of one sum, and storing it.
 const ACROSS_LANES: f64 = 5.0;
@@ -50,7 +51,10 @@ pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows
                     + sums as f64
             };
             let (whole, rest) = (width / (columns * LANES), vectors - width / (columns * LANES) * columns);
-            let for_rows = whole as f64 * cycles(columns) + rest as f64 * cycles(1);
+            // The last step can overlap the one before.
+            let for_rest =
+                if whole > 0 && 2 * rest > columns { cycles(columns) } else { rest as f64 * cycles(1) };
+            let for_rows = whole as f64 * cycles(columns) + for_rest;
             RegisterTile { rows: height, columns, cycles: groups(rows, height) as f64 * for_rows }
         },
     ))

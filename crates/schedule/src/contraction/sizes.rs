@@ -7,7 +7,7 @@ use super::strategy::{FAR, FEW_ROWS};
 use crate::Kernel;
 use crate::axes::{Axes, Axis};
 use crate::stage::{Stage, Tensors};
-use crate::target::RESIDENT_BYTES;
+use crate::target::{LANES, RESIDENT_BYTES};
 
 /// A longer sum is cut, as even one panel of a packed factor would leave the cache.
 const LONGEST_SUM: i64 = 2048;
@@ -108,7 +108,12 @@ pub(crate) fn tile_sizes(
     };
     let row = group.iter().map(|own| inner(own, own.body.factors().is_none())).max().unwrap_or(1);
     let streams = split_terms > 1 && is_streamed(stage, &sides, tensors, axes);
-    let piece = even_piece(split_terms, if streams { STREAMED_PIECE } else { PIECE }, 1);
+    let longest = match strategy.vector {
+        Some(vector) if stage.reduced.contains(&vector) => LONGEST_SUM,
+        _ if streams => STREAMED_PIECE,
+        _ => PIECE,
+    };
+    let piece = even_piece(split_terms, longest, if split_terms > 1 { LANES } else { 1 });
     let terms = piece * inner(stage, true) / inner(stage, false);
     let products = piece * inner(stage, true);
     let bytes = stage.body.stores().map(|element| tensors[element.buffer].dtype.bytes() as i64).sum::<i64>();
@@ -138,7 +143,8 @@ pub(crate) fn tile_sizes(
     .min(rows);
     let count =
         |width: i64, height: i64| batches * ((columns + width - 1) / width) * ((rows + height - 1) / height);
-    let is_large = axes.hint(&stage.work(axes)) >= Kernel::PARALLEL_WORK / 2;
+    let work: Size = group.iter().map(|own| own.work(axes)).sum();
+    let is_large = work.as_const().is_none_or(|work| work >= Kernel::PARALLEL_WORK);
     let wanted = if split_terms > 1 { BALANCED / 2 } else { BALANCED };
     while is_large && count(width, height) < wanted && !streams {
         // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.

@@ -44,7 +44,8 @@ impl Strategy {
             .reduced
             .last()
             .filter(|own| whole.factors.iter().all(|factor| is_contiguous(factor, own.counter)));
-        let along_terms = along_terms.map(|own| {
+        let is_thin = volume(&sides[1 - larger], axes) < SIDE_CLASSES[1];
+        let along_terms = along_terms.filter(|_| is_thin).map(|own| {
             let [rows, columns] = [larger, 1 - larger].map(|factor| volume(&sides[factor], axes));
             let terms = axes.hint(&own.extent);
             let repeats = volume(&whole.kept, axes) / (rows * columns) * volume(&whole.reduced, axes) / terms;

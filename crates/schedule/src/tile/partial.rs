@@ -11,6 +11,8 @@ use crate::{Body, BufferId, Combine, Expr, Place, Reduction, Sink};
 
 /// The most tasks that a reduction is split into.
 const MAX_CHUNKS: i64 = 32;
+/// A contraction's partial results are larger.
+const MAX_CONTRACTION_CHUNKS: i64 = 8;
 /// The fewest points of a kernel's stages that are worth one more partial result.
 const FEWEST_TERMS: i64 = 256;
 /// Partial results lie this many elements apart, so that threads do not share a cache line.
@@ -31,7 +33,8 @@ impl Tiler<'_> {
             }
         }
         let worthwhile = points.floor_div(partials * FEWEST_TERMS);
-        let wanted = Size::from(MAX_CHUNKS).ceil_div(parallel_tiles);
+        let most = if self.strategies.is_empty() { MAX_CHUNKS } else { MAX_CONTRACTION_CHUNKS };
+        let wanted = Size::from(most).ceil_div(parallel_tiles);
         self.axes.define(wanted.minimum(worthwhile).minimum(folded_tiles).maximum(1))
     }
 
