@@ -1,7 +1,7 @@
 //! The inner loops of a sum of products: one sum for each copy of the jammed loops, all in registers.
 
 use primfuse_ir::{Binary, DType, Literal, Size};
-use primfuse_schedule::{Loop, Nest, NestKind};
+use primfuse_schedule::{Address, Loop, Nest, NestKind};
 
 use super::Vectorizer;
 use super::pack::Pack;
@@ -9,6 +9,7 @@ use super::pack::Pack;
 /// How many multiply-adds the processor works on at once.
 const SUMS_IN_FLIGHT: usize = 8;
 const SHORTEST_CHAINED_SUM: i64 = 32;
+const LONGEST_WINDOW: i64 = 7;
 
 impl Vectorizer<'_> {
     pub(super) fn contract(&mut self, nest: &Nest, blocked: usize) {
@@ -97,6 +98,16 @@ impl Vectorizer<'_> {
         let is_short = own.extent.as_const().is_some_and(|terms| terms < SHORTEST_CHAINED_SUM);
         // The remainder of a wider tile is too small a share of the time to be worth the code.
         let is_remainder = matches!(nest.kind, NestKind::Contraction { vectors, .. } if vectors * count > SUMS_IN_FLIGHT / 2);
+        // Neighbouring rows of a depthwise window load the same vectors, which straight-line code shares.
+        let varies = |from: &Address| nest.vector.is_some_and(|vector| from.offset.mentions(vector));
+        if let Some(terms @ ..=LONGEST_WINDOW) =
+            own.extent.as_const().filter(|_| nest.body.loads().all(varies))
+        {
+            return (0..terms).fold(sums, |sums, term| {
+                self.symbols.insert(own.counter, self.b.int(term));
+                self.multiply_add(nest, sums, false)
+            });
+        }
         if chains == 1 || is_short || is_remainder {
             return self.serial_loop(own, sums, |this, sums| this.multiply_add(nest, sums, false));
         }

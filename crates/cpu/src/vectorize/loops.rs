@@ -127,19 +127,8 @@ impl Vectorizer<'_> {
                 [0, 1].map(|part| state.iter().map(|pack| half(pack, part)).collect::<Vec<_>>());
             state = merge(self, &low, &high);
         }
-        match own
-            .extent
-            .as_const()
-            .filter(|&extent| self.may_repeat && state.is_empty() && extent >= LANES as i64)
-        {
-            // The last vector overlaps the one before, which spares it a mask.
-            Some(extent) => {
-                let last = self.b.int(extent - LANES as i64);
-                self.range(&unrolled, &own.extent, LANES as i64, Vec::new(), |this, counter, state| {
-                    let counter = this.b.int_op(IntOp::Min, counter, last);
-                    step(this, counter, state)
-                });
-            }
+        match repeatable {
+            Some(extent) => overlapping(self, &unrolled, extent),
             None => {
                 state = self.range(&unrolled, &singles, LANES as i64, state, step);
                 state = self.unless_empty(&singles, &own.extent, true, state, |this, first, _, state| {

@@ -42,7 +42,11 @@ fn groups(count: i64, size: i64) -> i64 {
 /// unless `rows_vary` along the vectors too.
 pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows_vary: bool) -> RegisterTile {
     let vectors = groups(width, LANES);
-    let shapes = (1..=rows.min(MAX_ROWS)).flat_map(|height| [1, 2, 4, 8].map(|columns| (height, columns)));
+    // Rows that vary keep the vectors of their window in registers too.
+    let most_rows = if rows_vary { (REGISTERS - 2) / (2 * parts) } else { MAX_ROWS };
+    let widths: &[i64] = if rows_vary && rows > 3 { &[1] } else { &[1, 2, 4, 8] };
+    let shapes =
+        (1..=rows.min(most_rows)).flat_map(|height| widths.iter().map(move |&columns| (height, columns)));
     fastest(shapes.filter(|&(height, columns)| columns <= vectors && fits(height, columns, parts)).map(
         |(height, columns)| {
             let cycles = |columns: i64| {

@@ -73,11 +73,13 @@ pub(crate) fn wants_split(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tenso
     is_streamed(stage, sides, tensors, axes) || !axes.assume_at_most(&axes.volume(&stage.reduced), longest)
 }
 
-/// The largest multiple of `grain` up to `limit` that cuts the length into about equal pieces.
+/// A multiple of `grain`, up to `limit`, that cuts the length into about equal pieces. If they are few, their
+/// number is a power of two, which more numbers of threads divide.
 fn even_piece(length: i64, limit: i64, grain: i64) -> i64 {
-    let pieces = |size: i64| (length + size - 1) / size;
-    let size = pieces(pieces((limit / grain).max(1) * grain));
-    (size + grain - 1) / grain * grain
+    let [length, limit, grain] = [length, limit, grain].map(|positive| positive.max(1) as u64);
+    let pieces = length.div_ceil((limit / grain).max(1) * grain);
+    let pieces = if pieces < BALANCED as u64 { pieces.next_power_of_two() } else { pieces };
+    length.div_ceil(pieces).next_multiple_of(grain) as i64
 }
 
 /// Each outer axis with the extent of its tiles, in the order in which tasks count through them: the shared
@@ -100,6 +102,9 @@ pub(crate) fn tile_sizes(
             _ => 0,
         }]
         .push(axis);
+    }
+    if let Some(position) = roles[1].iter().position(|&axis| strategy.vector == Some(axis)) {
+        roles[1].rotate_left(position + 1);
     }
     let [batches, columns, rows, split_terms] = roles.each_ref().map(|role| axes.hint(&axes.volume(role)));
     let inner = |stage: &Stage, counts_sum: bool| {
