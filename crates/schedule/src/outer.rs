@@ -84,6 +84,12 @@ impl Outline {
         }
 
         let (terms, thin) = (axes.volume(&self.reduced), if self.has_batch() { THIN_IN_BATCH } else { THIN });
+        if self.reduced.iter().any(|axis| outer.contains(axis)) {
+            // Each tile adds a few terms to a partial result, which is not in scratch and may be long.
+            let mut lengths = sides.each_ref().map(|side| axes.volume(side));
+            lengths.sort_by_key(|length| length.as_const().is_none());
+            return lengths.iter().any(|length| axes.assume_at_most(length, thin));
+        }
         let mut whole_sides = sides.iter().filter(|side| side.iter().any(|axis| !outer.contains(axis)));
         whole_sides.all(|side| {
             let mut lengths = [axes.volume(side), terms.clone()];
