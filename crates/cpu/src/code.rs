@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use primfuse_ir::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
-use crate::interpret;
 use crate::vir::Function;
+use crate::{interpret, pool};
 
 /// The instructions that kernels are made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,21 +50,33 @@ pub(crate) enum Code {
 type Cache = FxHashMap<(Isa, Arc<Function>), Weak<Code>>;
 
 impl Code {
-    pub fn shared(function: Function, isa: Isa) -> Result<Arc<Code>> {
+    /// The code for each function.
+    pub fn shared(functions: Vec<Function>, isa: Isa) -> Result<Vec<Arc<Code>>> {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         let lock = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (isa, Arc::new(function));
-        if let Some(code) = lock().get(&key).and_then(Weak::upgrade) {
-            return Ok(code);
-        }
-        let code = Arc::new(Code::generate(&key.1, isa)?);
-        GENERATED.fetch_add(1, Ordering::Relaxed);
-        let mut cache = lock();
-        if cache.len() == cache.capacity() {
-            cache.retain(|_, code| code.strong_count() > 0);
-        }
-        cache.insert(key, Arc::downgrade(&code));
-        Ok(code)
+        let mut distinct: FxHashMap<Arc<Function>, usize> = FxHashMap::default();
+        let mut number = |function| {
+            let next = distinct.len();
+            *distinct.entry(Arc::new(function)).or_insert(next)
+        };
+        let numbers: Vec<usize> = functions.into_iter().map(&mut number).collect();
+        let mut distinct: Vec<(Arc<Function>, usize)> = distinct.into_iter().collect();
+        distinct.sort_by_key(|&(_, number)| number);
+        let codes = pool::map_on_new_threads(&distinct, |(function, _)| {
+            let key = (isa, function.clone());
+            if let Some(code) = lock().get(&key).and_then(Weak::upgrade) {
+                return Ok(code);
+            }
+            let code = Arc::new(Code::generate(function, isa)?);
+            GENERATED.fetch_add(1, Ordering::Relaxed);
+            let mut cache = lock();
+            if cache.len() == cache.capacity() {
+                cache.retain(|_, code| code.strong_count() > 0);
+            }
+            cache.insert(key, Arc::downgrade(&code));
+            Ok(code)
+        });
+        numbers.into_iter().map(|number| codes[number].clone()).collect()
     }
 
     fn generate(function: &Arc<Function>, isa: Isa) -> Result<Code> {

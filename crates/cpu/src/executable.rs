@@ -11,7 +11,7 @@ use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan};
 use crate::code::{Code, Isa};
 use crate::memory::{CACHE_LINE, Memory};
 use crate::pool::{self, Pool};
-use crate::vectorize::{Argument, HEADER, Lowered, vectorize};
+use crate::vectorize::{Argument, HEADER, Interface, vectorize};
 
 /// What a run needs from the program that it is embedded in.
 pub trait Host {
@@ -65,14 +65,18 @@ impl Executable {
         let plan = primfuse_schedule::schedule(program)?;
         let mut steps = Vec::with_capacity(plan.kernels.len());
         let mut lifetimes: Vec<Option<(usize, usize)>> = vec![None; plan.buffers.len()];
-        for (number, kernel) in plan.kernels.iter().enumerate() {
-            let Lowered { function, arguments, checks, reserved } = vectorize(&plan, kernel);
+        let lowered = pool::map_on_new_threads(&plan.kernels, |kernel| vectorize(&plan, kernel));
+        let (functions, interfaces): (Vec<_>, Vec<_>) = lowered.into_iter().unzip();
+        for (number, (code, interface)) in
+            Code::shared(functions, isa)?.into_iter().zip(interfaces).enumerate()
+        {
+            let Interface { arguments, checks, reserved } = interface;
             for argument in &arguments {
                 if let Argument::Buffer(buffer) = argument {
                     lifetimes[buffer.0].get_or_insert((number, number)).1 = number;
                 }
             }
-            let code = Code::shared(function, isa)?;
+
             steps.push(Step {
                 code,
                 arguments,

@@ -106,3 +106,29 @@ fn own_pool(workers: usize) -> Option<Arc<ThreadPool>> {
     }
     pool.clone()
 }
+
+/// For compiling. If there are many items, threads share them, and end with the call.
+pub(crate) fn map_on_new_threads<T: Sync, U: Send + Sync>(
+    items: &[T],
+    apply: impl Fn(&T) -> U + Sync,
+) -> Vec<U> {
+    const ITEMS_FOR_A_THREAD: usize = 8;
+    let results: Vec<OnceLock<U>> = items.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let work = || {
+        while let number = next.fetch_add(1, Relaxed)
+            && number < items.len()
+        {
+            _ = results[number].set(apply(&items[number]));
+        }
+    };
+    let wanted = items.len() / ITEMS_FOR_A_THREAD;
+    let threads =
+        if wanted > 1 { std::thread::available_parallelism().map_or(1, usize::from).min(wanted) } else { 1 };
+    std::thread::scope(|scope| {
+        // The caller does the work of a thread that the system refuses.
+        (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
+        work();
+    });
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
+}

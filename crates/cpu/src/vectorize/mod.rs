@@ -25,9 +25,8 @@ use self::jam::OpenJam;
 use self::pack::Pack;
 use crate::vir::{Builder, Function, Reg};
 
-/// A kernel as a function of `(arguments, scratch, first task, end of tasks)`.
-pub(crate) struct Lowered {
-    pub function: Function,
+/// How to call a kernel's function, which takes `(arguments, scratch, first task, end of tasks)`.
+pub(crate) struct Interface {
     /// What each 8-byte slot of the arguments holds.
     pub arguments: Vec<Argument>,
     /// The function reports that check `n` failed by storing `n + 1` in the first 8 bytes of its scratch.
@@ -84,7 +83,7 @@ struct Vectorizer<'a> {
     may_repeat: bool,
 }
 
-pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
+pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> (Function, Interface) {
     let (b, [argument_base, scratch, first, end]) = Builder::new();
     let mut vectorizer = Vectorizer {
         plan,
@@ -107,7 +106,7 @@ pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> Lowered {
         this.statements(&kernel.body)
     });
     let Vectorizer { b, arguments, checks, reserved, .. } = vectorizer;
-    Lowered { function: b.finish(), arguments, checks, reserved }
+    (b.finish(), Interface { arguments, checks, reserved })
 }
 
 impl Vectorizer<'_> {
