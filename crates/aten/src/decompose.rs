@@ -2,10 +2,12 @@
 
 use primfuse_ir::{DType, Destination, Guards, Origin, Program, Result, Size, TensorType, trace};
 
-use crate::error::{bail, ensure, enter, error, locate};
+use crate::error::{bail, ensure, enter, locate};
+use crate::foreach::Foreach;
 use crate::item::{FromItem, IntoItem, Item};
 use crate::memory::{self, Results};
 use crate::operator::Overload;
+use crate::promotion::set_default_dtype;
 use crate::scalar::Scalar;
 use crate::shape::{Ask, check_extents};
 use crate::tensor::Tensor;
@@ -17,7 +19,9 @@ const WITH_RANDOM_STATE: &str = "run_with_rng_state";
 
 /// Whether there is a decomposition by this name. It may still refuse some arguments as `Unsupported`.
 pub fn is_supported(operator: &str) -> bool {
-    [SAVE_RANDOM_STATE, WITH_RANDOM_STATE].contains(&operator) || Overload::find(operator).is_some()
+    [SAVE_RANDOM_STATE, WITH_RANDOM_STATE].contains(&operator)
+        || Overload::find(operator).is_some()
+        || Foreach::find(operator).is_some()
 }
 
 /// The program takes its inputs not to overlap. A caller who knows better sets `inputs_overlap`.
@@ -25,6 +29,7 @@ pub fn decompose(graph: &Graph, inputs: &[Input], guards: Guards) -> Result<Deco
     memory::reset();
     randomness::reset();
     let outside_calls = |error| Refusal { call: None, error };
+    set_default_dtype(graph.default_dtype).map_err(outside_calls)?;
     let (mut results, mut outputs, mut input_strides) = (Results::default(), Vec::new(), Vec::new());
     let (traced, guards) = trace::trace(guards, || {
         let inputs: Vec<Item> =
@@ -111,8 +116,10 @@ fn dispatch(operator: &str, mut positional: Vec<Item>, named: Vec<(&str, Item)>)
             let (state, wrapped) = (Tensor::from_item(first()?)?, String::from_item(first()?)?);
             randomness::with_state(state, || dispatch(&wrapped, positional, named))
         }
-        _ => Overload::find(operator)
-            .ok_or_else(|| error!(Unsupported, "no decomposition"))?
-            .call(positional, named),
+        _ => match (Overload::find(operator), Foreach::find(operator)) {
+            (Some(overload), _) => overload.call(positional, named),
+            (_, Some(foreach)) => foreach.call(positional, named),
+            _ => bail!(Unsupported, "no decomposition"),
+        },
     }
 }

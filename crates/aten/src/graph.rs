@@ -3,11 +3,19 @@
 use primfuse_ir::{DType, Error, Program, Size};
 
 /// Calls of ATen operators, in order. Operators are found by name, and arguments by position or name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Graph {
     pub calls: Vec<Call>,
     /// Each is a tensor, a number or `None`.
     pub outputs: Vec<Argument>,
+    /// What `torch.get_default_dtype()` gives: the float dtype of a result whose arguments name none.
+    pub default_dtype: DType,
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self { calls: Vec::new(), outputs: Vec::new(), default_dtype: DType::F32 }
+    }
 }
 
 #[derive(Clone, Debug)]

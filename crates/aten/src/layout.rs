@@ -24,7 +24,7 @@ impl MemoryFormat {
             Self::ChannelsLast3d => 5,
         };
         ensure!(shape.len() == rank, Runtime, "this channels-last format needs a tensor of rank {rank}");
-        Ok(dense(shape, channels_last_order(rank)))
+        Ok(channels_last(shape))
     }
 }
 
@@ -59,6 +59,10 @@ pub fn dense(shape: &[Size], order: impl IntoIterator<Item = usize>) -> Vec<Size
 
 pub fn contiguous(shape: &[Size]) -> Vec<Size> {
     dense(shape, (0..shape.len()).rev())
+}
+
+pub fn channels_last(shape: &[Size]) -> Vec<Size> {
+    dense(shape, channels_last_order(shape.len()))
 }
 
 fn channels_last_order(rank: usize) -> impl Iterator<Item = usize> {
@@ -259,7 +263,7 @@ pub fn elementwise(shape: &[Size], operands: &[Layout]) -> Vec<Size> {
             return contiguous(shape);
         }
         if shape.len() == 4 && all(&|operand| operand.is_dense_in(channels_last_order(4))) {
-            return dense(shape, channels_last_order(4));
+            return channels_last(shape);
         }
         if all(&|operand| operand.is_dense() && same_sizes(&operand.strides, &operands[0].strides)) {
             return operands[0].strides.clone();

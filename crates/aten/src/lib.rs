@@ -8,6 +8,7 @@
 mod decompose;
 mod elementwise;
 mod error;
+mod foreach;
 mod graph;
 mod item;
 mod layout;

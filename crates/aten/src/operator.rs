@@ -54,7 +54,7 @@ static TABLE: LazyLock<FxHashMap<&'static str, Declared>> = LazyLock::new(|| {
     table
 });
 
-/// The declared operators, by name. The in-place forms of pointwise ones are derived, and not listed.
+/// The declared operators, by name. The in-place and `_foreach_` forms of pointwise ones are derived, and not listed.
 pub fn operators() -> impl Iterator<Item = Signature> {
     let mut signatures: Vec<Signature> =
         TABLE.iter().map(|(name, declared)| Signature { name, parameters: &declared.parameters }).collect();
@@ -84,6 +84,19 @@ impl Overload {
                 .then_some(declared)
         };
         Some(Self { declared: TABLE.get(name).or_else(derived)?, in_place: functional.is_some() })
+    }
+
+    /// The same, storing its result in the first argument.
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
+
+    pub fn is_in_place(self) -> bool {
+        self.in_place
+    }
+
+    pub fn is_pointwise(self) -> bool {
+        self.declared.operator.form == Form::Pointwise
     }
 
     pub fn call(self, positional: Vec<Item>, named: Vec<(&str, Item)>) -> Result<Item> {

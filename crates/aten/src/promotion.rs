@@ -1,5 +1,7 @@
 //! PyTorch's type promotion.
 
+use std::cell::Cell;
+
 use primfuse_ir::{DType, Result};
 
 use crate::error::ensure;
@@ -33,7 +35,7 @@ impl Promotion {
     /// The same for operands of one dtype.
     pub fn apply(self, common: DType) -> Result<DType> {
         let accepted = match self {
-            Self::IntToFloat if !common.is_float() => return Ok(DEFAULT_DTYPE),
+            Self::IntToFloat if !common.is_float() => return Ok(default_dtype()),
             Self::ToBool => return Ok(DType::Bool),
             Self::Any | Self::IntToFloat => true,
             Self::Numbers | Self::NoBool => common != DType::Bool,
@@ -46,8 +48,20 @@ impl Promotion {
     }
 }
 
-/// `torch.get_default_dtype()`. An importer keeps back the calls that depend on another.
-pub const DEFAULT_DTYPE: DType = DType::F32;
+thread_local! {
+    static DEFAULT_DTYPE: Cell<DType> = const { Cell::new(DType::F32) };
+}
+
+/// That of the graph being decomposed.
+pub fn default_dtype() -> DType {
+    DEFAULT_DTYPE.get()
+}
+
+pub fn set_default_dtype(dtype: DType) -> Result<()> {
+    ensure!(dtype.is_float(), Type, "the default dtype must be a float, not {dtype}");
+    DEFAULT_DTYPE.set(dtype);
+    Ok(())
+}
 
 /// The dtype that arithmetic is done in.
 pub fn computed(dtype: DType) -> DType {
@@ -74,7 +88,7 @@ fn promote_types(a: DType, b: DType) -> DType {
 
 /// The dtype that a number has as a tensor of its own.
 pub fn natural_dtype(tensor: Tensor) -> DType {
-    if tensor.is_number() && tensor.dtype().is_float() { DEFAULT_DTYPE } else { tensor.dtype() }
+    if tensor.is_number() && tensor.dtype().is_float() { default_dtype() } else { tensor.dtype() }
 }
 
 /// Operands of a lower priority only count if they are of a higher category.

@@ -1,7 +1,7 @@
 //! Questions about symbolic sizes and shapes. Every answer is recorded as a guard.
 
 use primfuse_ir::trace::with_guards;
-use primfuse_ir::{Result, Size};
+use primfuse_ir::{DType, Result, Size};
 
 use crate::error::{bail, ensure};
 
@@ -111,4 +111,9 @@ pub fn replaced(sizes: &[Size], dim: usize, size: impl Into<Size>) -> Vec<Size> 
 
 pub fn inserted(sizes: &[Size], dim: usize, size: impl Into<Size>) -> Vec<Size> {
     [&sizes[..dim], &[size.into()], &sizes[dim..]].concat()
+}
+
+/// The narrower integer dtype that holds twice the size.
+pub fn index_dtype(size: &Size) -> DType {
+    if size.less(1 << 30) { DType::I32 } else { DType::I64 }
 }

@@ -298,6 +298,10 @@ impl Tensor {
         self.fold(Binary::Add, |dtype| Literal::from_i64(dtype, 0), dims)
     }
 
+    pub fn prod(self, dims: &[usize]) -> Tensor {
+        self.fold(Binary::Mul, |dtype| Literal::from_i64(dtype, 1), dims)
+    }
+
     pub fn mean(self, dims: &[usize]) -> Tensor {
         self.sum(dims) / &self.count(dims)
     }

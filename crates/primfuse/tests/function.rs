@@ -35,7 +35,7 @@ impl Host for Vectors<'_> {
 fn scaling(dynamic: Dynamic) -> Function {
     let positional = vec![Argument::Input(1), Argument::Input(0)];
     let call = Call { operator: "aten.mul.Tensor".into(), positional, named: Vec::new(), source: None };
-    let graph = Graph { calls: vec![call], outputs: vec![Argument::Result(0)] };
+    let graph = Graph { calls: vec![call], outputs: vec![Argument::Result(0)], ..Graph::default() };
     Function::new(graph, Tracing { dynamic: vec![dynamic; 2], private_outputs: Vec::new() })
 }
 

@@ -23,7 +23,11 @@ pub fn graph(
         let named = named.collect::<PyResult<_>>()?;
         Ok(Call { operator, positional: importer.arguments(&positional)?, named, source })
     });
-    Ok(Graph { calls: calls.collect::<PyResult<_>>()?, outputs: importer.arguments(outputs)? })
+    let default = values.py().import("torch")?.call_method0("get_default_dtype")?;
+    let default_dtype = importer.torch.dtype_of(&default);
+    let default_dtype =
+        default_dtype.ok_or_else(|| PyTypeError::new_err(format!("primfuse has no {default}")))?;
+    Ok(Graph { calls: calls.collect::<PyResult<_>>()?, outputs: importer.arguments(outputs)?, default_dtype })
 }
 
 /// Constant arguments as Python has them.

@@ -128,3 +128,61 @@ fn masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Result<Tensor> {
     broadcast(&x.shape(), &mask.shape())?;
     Ok(mask.select(Scalar::of(value).cast(x.dtype())?, x))
 }
+
+/// How far each element of the last two dims lies above the `diagonal`.
+fn above(x: Tensor, diagonal: Size) -> Result<Tensor> {
+    ensure!(x.rank() >= 2, Runtime, "the input must have at least 2 dims");
+    let (rows, columns) = (x.size(x.rank() - 2), x.size(x.rank() - 1));
+    let (dtype, diagonal) =
+        (index_dtype(&(&rows + &columns)), Tensor::from(&diagonal).clamp(&-&rows, &columns));
+    Ok(Tensor::iota(dtype, columns) - (Tensor::iota(dtype, rows).unsqueeze(1) + diagonal))
+}
+
+#[aten(tril, tril_)]
+fn tril(x: Tensor, #[default(0)] diagonal: Size) -> Result<Tensor> {
+    Ok(above(x, diagonal)?.le(0).select(x, Tensor::full(0, x.dtype(), &[])))
+}
+
+#[aten(triu, triu_)]
+fn triu(x: Tensor, #[default(0)] diagonal: Size) -> Result<Tensor> {
+    Ok(above(x, diagonal)?.ge(0).select(x, Tensor::full(0, x.dtype(), &[])))
+}
+
+/// Compares every pair. If both sets are larger than this, eager's sorting is much faster.
+const MOST_COMPARED: i64 = 512;
+
+#[aten(isin.Tensor_Tensor)]
+fn isin(
+    elements: Tensor,
+    test_elements: Tensor,
+    #[default(false)] _assume_unique: bool,
+    #[default(false)] invert: bool,
+) -> Result<Tensor> {
+    let sets = [elements, test_elements];
+    ensure!(sets.iter().all(|set| set.dtype() != DType::Bool), NotImplemented, "not implemented for bool");
+    ensure!(!sets.iter().all(|set| set.numel().exceeds(MOST_COMPARED)), Unsupported, "both sets are large");
+    let (dtype, last) = (result_type(&sets), elements.rank());
+    let matches = elements.to(dtype).unsqueeze(last).equal(test_elements.to(dtype).along(0, 1));
+    let found = matches.amax(&[last]).squeeze(&[last]);
+    Ok(if invert { !found } else { found })
+}
+
+#[aten(isin.Tensor_Scalar)]
+fn is_number(
+    elements: Tensor,
+    test_element: Scalar,
+    #[default(false)] assume_unique: bool,
+    #[default(false)] invert: bool,
+) -> Result<Tensor> {
+    isin(elements, *test_element, assume_unique, invert)
+}
+
+#[aten(isin.Scalar_Tensor)]
+fn number_is_in(
+    element: Scalar,
+    test_elements: Tensor,
+    #[default(false)] assume_unique: bool,
+    #[default(false)] invert: bool,
+) -> Result<Tensor> {
+    isin(*element, test_elements, assume_unique, invert)
+}

@@ -1,7 +1,10 @@
 //! Convolution of any rank. Its three products differ in which of input, weight and output they give.
 
+use super::matmul::contract;
 use super::prelude::*;
-use crate::shape::{broadcast, is_empty};
+use super::view::unsqueeze;
+use crate::layout;
+use crate::shape::is_empty;
 use crate::sliding::{Slide, per_dim};
 
 /// Activations are `[batch, spatial.., channels]`, and weights `[out, in / groups, kernel..]`. A transposed
@@ -11,21 +14,15 @@ struct Convolution {
     groups: i64,
 }
 
-/// Sums the product over its last `summed` dims, after broadcasting.
-fn contract(a: Tensor, b: Tensor, summed: usize) -> Tensor {
-    let shape = broadcast(&a.shape(), &b.shape()).expect("the factors were arranged to broadcast");
-    let dims: Vec<usize> = (shape.len() - summed..shape.len()).collect();
-    let (dtype, wide) = (a.dtype(), computed(a.dtype()));
-    if !dtype.is_float() {
-        return (a * b).sum(&dims).squeeze(&dims);
-    }
-    let [a, b] = [a, b].map(|factor| factor.rounded().to(wide).expand(&shape).value());
-    Tensor::from(a.dot(b, &dims)).to_unrounded(dtype)
-}
-
 impl Convolution {
     fn rank(&self) -> usize {
         self.slides.len()
+    }
+
+    /// Sums over the last dims: one of channels or samples, and the spatial ones.
+    fn contract(&self, a: Tensor, b: Tensor) -> Tensor {
+        let summed: Vec<usize> = (a.rank() - self.rank() - 1..a.rank()).collect();
+        contract(a, b, &summed).expect("the factors were arranged to broadcast")
     }
 
     /// Splits a dim of channels into `[groups, channels / groups]`.
@@ -43,7 +40,7 @@ impl Convolution {
     /// Windows times a weight of `[group, out, in, kernel..]`.
     fn apply(&self, windows: Tensor, weight: Tensor) -> Tensor {
         let shape = [&windows.shape()[..=self.rank()], &[weight.count(&[0, 1])]].concat();
-        contract(self.patches(windows), weight, self.rank() + 1).reshape(&shape)
+        self.contract(self.patches(windows), weight).reshape(&shape)
     }
 
     fn output(&self, input: Tensor, weight: Tensor, extents: &[Size]) -> Tensor {
@@ -74,7 +71,24 @@ impl Convolution {
             [0].into_iter().chain(2..rank + 3).chain([1]).collect()
         };
         let order: Vec<usize> = kept.iter().map(|dim| dim + rank + 1).chain(0..=rank).collect();
-        contract(patches.permute(&order), output.permute(&order), rank + 1).unpermute(&kept).reshape(shape)
+        self.contract(patches.permute(&order), output.permute(&order)).unpermute(&kept).reshape(shape)
+    }
+
+    /// Whether eager gives a 3-D convolution to oneDNN. Its own 3-D kernels know no channels-last.
+    fn suits_onednn(&self, input: Tensor) -> bool {
+        let wide = self.slides[1..].iter().all(|slide| slide.kernel > 3);
+        let worthwhile =
+            self.groups > 1 || wide || input.size(0).exceeds(1) || input.count(&[0, 1, 2, 3]).exceeds(20480);
+        input.dtype() == DType::F32 && worthwhile
+    }
+
+    /// Whether eager's results are channels-last: if either factor is, but in 1-D only the weight counts.
+    fn is_channels_last(&self, input: Tensor, weight: Tensor) -> Result<bool> {
+        let is_so = |factor: Tensor| factor.layout().suggested_format() != MemoryFormat::Contiguous;
+        Ok(match self.rank() {
+            1 => is_so(unsqueeze(weight, 2)?),
+            rank => (is_so(input) || is_so(weight)) && (rank == 2 || self.suits_onednn(input)),
+        })
     }
 }
 
@@ -131,10 +145,12 @@ fn check(
     Ok((Convolution { slides, groups }, shape))
 }
 
-/// Channels-last if either factor is.
-fn result_format(input: Tensor, weight: Tensor) -> MemoryFormat {
-    let formats = [input, weight].map(|factor| factor.layout().suggested_format());
-    formats.into_iter().find(|&format| format != MemoryFormat::Contiguous).unwrap_or(MemoryFormat::Contiguous)
+fn stored(result: Tensor, channels_last: bool) -> Tensor {
+    if channels_last {
+        result.with_strides(layout::channels_last(&result.shape()))
+    } else {
+        result.contiguous()
+    }
 }
 
 #[aten]
@@ -162,7 +178,8 @@ fn convolution(
     }
     let product = if transposed { Convolution::input } else { Convolution::output };
     let output = product(&convolution, input.channels_to_back(), weight, &shape[2..]);
-    bias.map_or(output, |bias| output + bias).channels_to_front().in_format(result_format(input, weight))
+    let output = bias.map_or(output, |bias| output + bias).channels_to_front();
+    Ok(stored(output, convolution.is_channels_last(input, weight)?))
 }
 
 #[aten]
@@ -193,20 +210,16 @@ fn convolution_backward(
             for_bias.then(|| zeros(&[channels])),
         ]);
     }
-    let (grad, data, format) =
-        (grad_output.channels_to_back(), input.channels_to_back(), result_format(input, weight));
+    let (grad, data) = (grad_output.channels_to_back(), input.channels_to_back());
+    let channels_last = convolution.is_channels_last(input, weight)?;
     let grad_input = for_input.then(|| {
         let product = if transposed { Convolution::output } else { Convolution::input };
-        product(&convolution, grad, weight, &data.spatial()).channels_to_front().in_format(format)
+        stored(product(&convolution, grad, weight, &data.spatial()).channels_to_front(), channels_last)
     });
     let grad_weight = for_weight.then(|| {
         let (input, output) = if transposed { (grad, data) } else { (data, grad) };
-        convolution.weight(input, output, &weight.shape()).in_format(format)
+        stored(convolution.weight(input, output, &weight.shape()), channels_last)
     });
     let positions: Vec<usize> = (0..grad.rank() - 1).collect();
-    Ok([
-        grad_input.transpose()?,
-        grad_weight.transpose()?,
-        for_bias.then(|| grad.sum(&positions).squeeze(&positions)),
-    ])
+    Ok([grad_input, grad_weight, for_bias.then(|| grad.sum(&positions).squeeze(&positions))])
 }

@@ -65,12 +65,12 @@ fn new_full(x: Tensor, size: Vec<Size>, fill_value: Scalar, options: Options) ->
 
 #[aten]
 fn scalar_tensor(s: Scalar, options: Options) -> Result<Tensor> {
-    Blank::new(Vec::new(), options, DEFAULT_DTYPE, None)?.filled(s)
+    Blank::new(Vec::new(), options, default_dtype(), None)?.filled(s)
 }
 
 #[aten(zeros, _efficientzerotensor, empty.memory_format)]
 fn zeros(size: Vec<Size>, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
-    Ok(Blank::new(size, options, DEFAULT_DTYPE, memory_format)?.holding(0))
+    Ok(Blank::new(size, options, default_dtype(), memory_format)?.holding(0))
 }
 
 #[aten(zeros_like, empty_like)]
@@ -85,7 +85,7 @@ fn new_zeros(x: Tensor, size: Vec<Size>, options: Options) -> Result<Tensor> {
 
 #[aten]
 fn ones(size: Vec<Size>, options: Options) -> Result<Tensor> {
-    Ok(Blank::new(size, options, DEFAULT_DTYPE, None)?.holding(1))
+    Ok(Blank::new(size, options, default_dtype(), None)?.holding(1))
 }
 
 #[aten]
@@ -103,7 +103,7 @@ fn empty_strided(size: Vec<Size>, stride: Vec<Size>, options: Options) -> Result
     check_extents(&size)?;
     let valid = size.len() == stride.len() && !stride.iter().any(|stride| stride.less(0));
     ensure!(valid, Runtime, "there must be a stride for each dim, and no negative one");
-    let (layout, dtype) = (Layout::new(size, stride), options.dtype.unwrap_or(DEFAULT_DTYPE));
+    let (layout, dtype) = (Layout::new(size, stride), options.dtype.unwrap_or(default_dtype()));
     if layout.is_dense() {
         return Ok(Tensor::full(0, dtype, &layout.shape).with_strides(layout.strides));
     }
@@ -152,8 +152,11 @@ fn arange_to(end: Scalar, options: Options) -> Result<Tensor> {
 fn arange(start: Scalar, end: Scalar, #[default(1)] step: Scalar, options: Options) -> Result<Tensor> {
     let bounds = [start, end, step];
     let whole = bounds.iter().all(|bound| !bound.dtype().is_float());
-    let dtype =
-        Promotion::Numbers.apply(options.dtype.unwrap_or(if whole { DType::I64 } else { DEFAULT_DTYPE }))?;
+    let dtype = Promotion::Numbers.apply(options.dtype.unwrap_or(if whole {
+        DType::I64
+    } else {
+        default_dtype()
+    }))?;
     let iota = Tensor::iota(DType::I64, range_length(bounds)?);
     // Eager steps in the dtype that it would sum in.
     let stepped = match dtype {

@@ -172,7 +172,7 @@ fn write_slices(
     dim: i64,
     index: Tensor,
     source: Tensor,
-    kind: ErrorKind,
+    [miscounted, out_of_range]: [ErrorKind; 2],
     write: impl FnOnce(Places, Tensor, Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let ((base, dim, index), source) = (slice_arguments(x, dim, index)?, with_a_dim(source));
@@ -181,16 +181,16 @@ fn write_slices(
         && same_sizes(&without(&source.shape(), &[dim]), &without(&base.shape(), &[dim]));
     ensure!(fits, Runtime, "the source must have the tensor's sizes, except in dim {dim}");
     if !source.size(dim).equals(index.numel()) {
-        return Err(primfuse_ir::Error::new(kind, "the source must have a slice for each index"));
+        return Err(primfuse_ir::Error::new(miscounted, "the source must have a slice for each index"));
     }
-    let places = Places::slices(base, dim, within(index, &base.size(dim), ErrorKind::Index)?);
+    let places = Places::slices(base, dim, within(index, &base.size(dim), out_of_range)?);
     Ok(write(places, base, source)?.reshape(&x.shape()))
 }
 
 #[aten(index_copy, index_copy_)]
 fn index_copy(x: Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Tensor> {
     ensure!(index.dtype() == DType::I64, Runtime, "the index must be int64");
-    write_slices(x, dim, index, source, ErrorKind::Index, |places, x, source| {
+    write_slices(x, dim, index, source, [ErrorKind::Index; 2], |places, x, source| {
         Ok(places.write(x, source, None))
     })
 }
@@ -203,7 +203,11 @@ fn index_add(
     source: Tensor,
     #[default(1)] alpha: Scalar,
 ) -> Result<Tensor> {
-    write_slices(x, dim, index, source, ErrorKind::Runtime, |places, x, source| {
+    // Eager makes some calls into a `scatter_add`, with that operator's class of error.
+    let outer = x.rank() > 1 && [0, x.rank() - 1].contains(&x.dim(dim)?);
+    let scatters = outer && index.dtype() == DType::I64 && alpha.known() == Some(1.0);
+    let out_of_range = if scatters { ErrorKind::Runtime } else { ErrorKind::Index };
+    write_slices(x, dim, index, source, [ErrorKind::Runtime, out_of_range], |places, x, source| {
         Ok(places.write(x, source * alpha.cast(x.dtype())?, Some(Binary::Add)))
     })
 }
@@ -218,7 +222,7 @@ fn index_reduce(
     #[default(true)] include_self: bool,
 ) -> Result<Tensor> {
     ensure!(reduce != "sum", Runtime, "reduce must be prod, mean, amax or amin");
-    write_slices(x, dim, index, source, ErrorKind::Runtime, |places, x, source| {
+    write_slices(x, dim, index, source, [ErrorKind::Runtime, ErrorKind::Index], |places, x, source| {
         places.reduce(x, source, &reduce, include_self)
     })
 }

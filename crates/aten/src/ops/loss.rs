@@ -110,7 +110,7 @@ fn nll_loss_backward(
     ensure!(total_weight.numel().equals(1), Runtime, "total_weight must have one element");
     let grad = -grad_output.reshape(&shape);
     let grad = if reduction == Reduction::Mean { grad / total_weight.reshape(&[]) } else { grad };
-    let index = if x.size(dim).less(1 << 31) { DType::I32 } else { DType::I64 };
+    let index = index_dtype(&x.size(dim));
     let marked = counted.select(classes, -1).to(index).unsqueeze(dim);
     let grad = (grad * weights).to(x.dtype()).expand(&classes.shape()).unsqueeze(dim);
     Ok(Tensor::iota(index, x.size(dim)).along(dim, x.rank()).equal(marked).select(grad, 0))

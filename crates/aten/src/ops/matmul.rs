@@ -13,7 +13,7 @@ pub fn transposed(x: Tensor) -> Tensor {
 }
 
 /// The unrounded sum of `a * b` over the sorted `dims`, which the result lacks. The factors broadcast.
-fn contract(a: Tensor, b: Tensor, dims: &[usize]) -> Result<Tensor> {
+pub fn contract(a: Tensor, b: Tensor, dims: &[usize]) -> Result<Tensor> {
     let (dtype, shape) = (a.dtype(), broadcast(&a.shape(), &b.shape())?);
     let [a, b] = [a, b].map(|factor| factor.rounded().to(computed(dtype)).expand(&shape));
     Ok(if dtype.is_float() && !dims.is_empty() && !a.is_empty() {

@@ -34,9 +34,9 @@ mod prelude {
 
     pub(crate) use crate::error::{bail, ensure, error, require};
     pub use crate::layout::{Layout, MemoryFormat};
-    pub use crate::promotion::{DEFAULT_DTYPE, Promotion, computed, result_type};
+    pub use crate::promotion::{Promotion, computed, default_dtype, result_type};
     pub use crate::scalar::Scalar;
-    pub use crate::shape::{Ask, check_expands, check_extents, hints, same_sizes};
+    pub use crate::shape::{Ask, check_expands, check_extents, hints, index_dtype, same_sizes};
     pub use crate::signature::Options;
     pub use crate::tensor::Tensor;
 }

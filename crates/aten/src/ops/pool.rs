@@ -12,6 +12,7 @@ struct Pool {
     input: Tensor,
     extents: Vec<Size>,
     counts: Vec<Size>,
+    format: MemoryFormat,
 }
 
 impl Pool {
@@ -26,7 +27,12 @@ impl Pool {
         Promotion::Numbers.apply(input.dtype())?;
         let extents = input.shape().split_off(input.rank() - rank);
         ensure!(!is_empty(&extents), Runtime, "a pooled dim must not be empty");
-        Ok(Self { input, counts: counts(&extents), extents })
+        let format = if input.rank() == 4 && rank == 2 {
+            input.layout().suggested_format()
+        } else {
+            MemoryFormat::Contiguous
+        };
+        Ok(Self { input, counts: counts(&extents), extents, format })
     }
 
     fn sliding(
@@ -59,6 +65,20 @@ impl Pool {
             "the output size {:?} is too small",
             hints(&pool.counts)
         );
+        Ok((pool, slides))
+    }
+
+    /// In 3-D, this is the only pooling of eager's that keeps channels-last.
+    fn for_maximum(
+        input: Tensor,
+        rank: usize,
+        settings: [&[i64]; 4],
+        ceil_mode: bool,
+    ) -> Result<(Self, Vec<Slide>)> {
+        let (mut pool, slides) = Self::sliding(input, rank, settings, ceil_mode)?;
+        if pool.is_batched() {
+            pool.format = input.layout().suggested_format();
+        }
         Ok((pool, slides))
     }
 
@@ -99,11 +119,7 @@ impl Pool {
 
     fn leave(&self, x: Tensor) -> Result<Tensor> {
         let x = x.channels_to_front();
-        if self.is_batched() {
-            x.in_format(self.input.layout().suggested_format())
-        } else {
-            Ok(x.squeeze(&[0]))
-        }
+        if self.is_batched() { x } else { x.squeeze(&[0]) }.in_format(self.format)
     }
 
     /// The dims that count within a window.
@@ -174,11 +190,6 @@ impl Pool {
     }
 }
 
-/// An integer dtype that holds small multiples of the size.
-fn index_dtype(size: &Size) -> DType {
-    if size.less(1 << 30) { DType::I32 } else { DType::I64 }
-}
-
 /// Bin `i` covers `floor(i * extent / count)..ceil((i + 1) * extent / count)`. With the two sizes swapped, the
 /// same formula gives the bins that cover position `i`.
 enum Bins {
@@ -229,7 +240,7 @@ impl Bins {
 }
 
 fn max_pool(x: Tensor, rank: usize, settings: [&[i64]; 4], ceil_mode: bool) -> Result<[Tensor; 2]> {
-    let (pool, slides) = Pool::sliding(x, rank, settings, ceil_mode)?;
+    let (pool, slides) = Pool::for_maximum(x, rank, settings, ceil_mode)?;
     let least = primfuse_ir::trace::constant(extremes(x.dtype())[0], &[]);
     let windows = pool.enter(x).windows(&slides, &pool.counts, least);
     let dtype = index_dtype(
@@ -301,7 +312,8 @@ macro_rules! pooling {
             ceil_mode: bool,
             indices: Tensor,
         ) -> Result<Tensor> {
-            let (pool, _) = Pool::sliding(x, $rank, [&kernel_size, &stride, &padding, &dilation], ceil_mode)?;
+            let (pool, _) =
+                Pool::for_maximum(x, $rank, [&kernel_size, &stride, &padding, &dilation], ceil_mode)?;
             pool.route(grad_output, indices)
         }
 

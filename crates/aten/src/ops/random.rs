@@ -69,7 +69,7 @@ fn uniformly(blank: Blank) -> Result<Tensor> {
 
 #[aten(rand, rand.generator)]
 fn rand(size: Vec<Size>, _generator: Generator, options: Options) -> Result<Tensor> {
-    uniformly(Blank::new(size, options, DEFAULT_DTYPE, None)?)
+    uniformly(Blank::new(size, options, default_dtype(), None)?)
 }
 
 #[aten]
@@ -103,7 +103,7 @@ fn normally(blank: Blank) -> Result<Tensor> {
 
 #[aten(randn, randn.generator)]
 fn randn(size: Vec<Size>, _generator: Generator, options: Options) -> Result<Tensor> {
-    normally(Blank::new(size, options, DEFAULT_DTYPE, None)?)
+    normally(Blank::new(size, options, default_dtype(), None)?)
 }
 
 #[aten]
@@ -140,7 +140,7 @@ fn normal_of_size(
     _generator: Generator,
     options: Options,
 ) -> Result<Tensor> {
-    let Blank { shape, dtype, .. } = Blank::new(size, options, DEFAULT_DTYPE, None)?;
+    let Blank { shape, dtype, .. } = Blank::new(size, options, default_dtype(), None)?;
     scaled_gaussian(&shape, dtype, *mean, *std)
 }
 
@@ -193,6 +193,6 @@ fn native_dropout_backward(grad_output: Tensor, mask: Tensor, scale: Scalar) -> 
 
 /// Multiplies, so that a dropped NaN or infinity gives NaN as in eager.
 fn masked(x: Tensor, mask: Tensor, scale: Tensor) -> Tensor {
-    let scale = scale.to_unrounded(if x.dtype().is_float() { x.dtype() } else { DEFAULT_DTYPE });
+    let scale = scale.to_unrounded(if x.dtype().is_float() { x.dtype() } else { default_dtype() });
     (x * mask.select(scale, scale * 0.0)).like_result_of(&[x, mask])
 }

@@ -15,6 +15,11 @@ fn finish(result: Tensor, dims: &[usize], keepdim: bool) -> Tensor {
     if keepdim { result } else { result.squeeze(dims) }
 }
 
+/// Integers and bools are totalled in int64 by default.
+pub fn to_total_dtype(x: Tensor, dtype: Option<DType>) -> Tensor {
+    x.to(dtype.unwrap_or(if x.dtype().is_float() { x.dtype() } else { DType::I64 }))
+}
+
 #[aten(sum, sum.dim_IntList)]
 fn sum(
     x: Tensor,
@@ -23,8 +28,18 @@ fn sum(
     dtype: Option<DType>,
 ) -> Result<Tensor> {
     let dims = reduced(x, dim)?;
-    let dtype = dtype.unwrap_or(if x.dtype().is_float() { x.dtype() } else { DType::I64 });
-    Ok(finish(x.to(dtype).sum(&dims), &dims, keepdim))
+    Ok(finish(to_total_dtype(x, dtype).sum(&dims), &dims, keepdim))
+}
+
+#[aten(prod, prod.dim_int)]
+fn prod(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    #[default(false)] keepdim: bool,
+    dtype: Option<DType>,
+) -> Result<Tensor> {
+    let dims = reduced(x, dim)?;
+    Ok(finish(to_total_dtype(x, dtype).prod(&dims), &dims, keepdim))
 }
 
 #[aten(mean, mean.dim)]
@@ -117,6 +132,45 @@ fn amax(x: Tensor, #[default([])] dim: Vec<i64>, #[default(false)] keepdim: bool
 fn amin(x: Tensor, #[default([])] dim: Vec<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
     let dims = occupied(x, dim)?;
     Ok(finish(x.amin(&dims), &dims, keepdim))
+}
+
+/// The extremes along one dim or over all, and where each first is. A NaN is the extreme.
+fn locate_extremes(
+    x: Tensor,
+    dim: Option<i64>,
+    keepdim: bool,
+    fold: fn(Tensor, &[usize]) -> Tensor,
+) -> Result<[Tensor; 2]> {
+    ensure!(dim.is_some() || !x.is_empty(), Index, "an empty tensor needs a dim to reduce");
+    let dims = occupied(x, dim.into_iter().collect())?;
+    let (count, best) = (x.count(&dims), fold(x, &dims));
+    let shape: Vec<Size> =
+        (0..x.rank()).map(|dim| if dims.contains(&dim) { x.size(dim) } else { Size::ONE }).collect();
+    let positions = Tensor::iota(index_dtype(&count), count.clone()).reshape(&shape);
+    let first = (x.equal(best) | x.is_nan()).select(positions, &count).amin(&dims);
+    Ok([best, first.to(DType::I64)].map(|result| finish(result, &dims, keepdim)))
+}
+
+#[aten(max.dim)]
+fn max_along(x: Tensor, dim: i64, #[default(false)] keepdim: bool) -> Result<[Tensor; 2]> {
+    locate_extremes(x, Some(dim), keepdim, Tensor::amax)
+}
+
+#[aten(min.dim)]
+fn min_along(x: Tensor, dim: i64, #[default(false)] keepdim: bool) -> Result<[Tensor; 2]> {
+    locate_extremes(x, Some(dim), keepdim, Tensor::amin)
+}
+
+#[aten]
+fn argmax(x: Tensor, dim: Option<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    ensure!(x.dtype() != DType::Bool, Runtime, "the input must not be a bool tensor");
+    Ok(locate_extremes(x, dim, keepdim, Tensor::amax)?[1])
+}
+
+#[aten]
+fn argmin(x: Tensor, dim: Option<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
+    ensure!(x.dtype() != DType::Bool, Runtime, "the input must not be a bool tensor");
+    Ok(locate_extremes(x, dim, keepdim, Tensor::amin)?[1])
 }
 
 /// Here an empty list means no dim. For old times' sake, uint8 stays uint8.

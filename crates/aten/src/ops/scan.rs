@@ -3,11 +3,12 @@
 use primfuse_ir::{Binary, Literal, trace};
 
 use super::prelude::*;
+use super::reduce::to_total_dtype;
 
 /// Like eager, it carries float32 in float64.
 fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64) -> Result<Tensor> {
     let dim = x.dim(dim)?;
-    let x = x.to(dtype.unwrap_or(if x.dtype().is_float() { x.dtype() } else { DType::I64 }));
+    let x = to_total_dtype(x, dtype);
     if x.rank() == 0 || x.is_empty() {
         return Ok(x);
     }

@@ -40,7 +40,11 @@ fn floats(shape: &[i64]) -> Input {
 
 /// The outputs are the results of the calls with these numbers.
 fn graph(calls: &[Call], outputs: &[usize]) -> Graph {
-    Graph { calls: calls.to_vec(), outputs: outputs.iter().copied().map(Argument::Result).collect() }
+    Graph {
+        calls: calls.to_vec(),
+        outputs: outputs.iter().copied().map(Argument::Result).collect(),
+        ..Graph::default()
+    }
 }
 
 fn attempt(inputs: &[Input], calls: &[Call], outputs: &[usize]) -> Result<Decomposed, Refusal> {
