@@ -1,6 +1,9 @@
 """The table of operators agrees with PyTorch's schemas, and none of it goes untested."""
 
 import pytest
+import test_attention_calls
+import test_fused_layers
+import test_products
 from declared import OVERLOADS, PARAMETERS, POINTWISE, in_place_form
 from entries import CENTRAL, OTHERS, dtypes_of, entries
 from primfuse._fx import _name
@@ -27,6 +30,9 @@ def test_every_operator_is_held_to_eager():
     ]
     listed = [case for cases in CALLS.values() for case in cases]
     tested = [*POINTWISE, *filter(None, map(in_place_form, POINTWISE)), *FUNCTIONS]
+    for family in (test_products, test_attention_calls, test_fused_layers):
+        listed += [case for cases in family.CALLS.values() for case in cases]
+    tested += test_fused_layers.RECURRENT
     tested += [case.function for case in recorded + listed]
     # Every call with several results goes through getitem, and the gradient of sgn is a zero tensor.
     assert set(PARAMETERS) - set(map(_name, tested)) == {

@@ -1,6 +1,6 @@
-//! One direction of one LSTM layer, the form in which `nn.LSTM` arrives. Other recurrent layers arrive unrolled.
+//! One direction of one LSTM layer, as `nn.LSTM` arrives. Other recurrent layers arrive unrolled.
 //!
-//! Only the product with the previous output is done step by step. All else covers the whole sequence at once.
+//! Only the product with the previous output goes step by step. All else covers the whole sequence at once.
 
 use primfuse_ir::{Literal, Value, trace};
 

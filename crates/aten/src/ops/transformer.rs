@@ -21,7 +21,7 @@ fn hidden(mask: Tensor, mask_type: Option<i64>, shape: &[Size]) -> Result<Tensor
     Ok(mask.to(DType::Bool).reshape(&aligned))
 }
 
-/// The output, and the weights if they are needed. Unlike in plain attention, a query that sees no key gets NaN.
+/// The output, and the weights if they are needed. Here a query that sees no key gets NaN, as in eager.
 #[aten]
 fn _native_multi_head_attention(
     query: Tensor,
