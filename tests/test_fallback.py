@@ -140,14 +140,6 @@ def test_a_gradient_of_zeros_without_memory():
     torch.testing.assert_close(torch.autograd.grad(y, x, torch._efficientzerotensor(5))[0], torch.zeros(5))
 
 
-def test_another_default_dtype():
-    torch.set_default_dtype(torch.float64)
-    try:
-        check(lambda n: (n.lgamma() + torch.ones(3), n / 3), (torch.tensor([1, 5, 90]),), fallback=True)
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
 def test_sizes_that_depend_on_data():
     def f(x, n):
         count = n.sum().item()

@@ -1,8 +1,12 @@
 """The entries of PyTorch's `op_db` that primfuse runs natively, and their samples as cases."""
 
+import dataclasses
+import random
+
 import torch
 from judging import DTYPES, Case
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map_only
 
 # These go through torch.compile in every dtype.
 CENTRAL = """
@@ -35,7 +39,8 @@ OTHERS = """
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d
     batch_norm native_batch_norm _native_batch_norm_legit _batch_norm_with_update group_norm
     gather scatter scatter_add scatter_reduce index_select index_add index_copy index_fill index_reduce
-    cumsum
+    embedding index_put max_pool1d max_pool2d max_pool3d native_group_norm instance_norm
+    cumsum cumprod prod argmax argmin max.reduction_with_dim min.reduction_with_dim tril triu isin
 """.split()  # noqa: SIM905
 
 # Eager's elements are random or uninitialised.
@@ -76,14 +81,27 @@ def _input(entry, sample):
     return sample.input.clamp(min=0).to(sample.input.dtype) if on_poles else sample.input
 
 
+def _summed_exactly(case):
+    """Where a long sum cancels, any two orders differ by more than the tolerance. Eighths add up exactly."""
+
+    def rounded(tensor):
+        return (tensor.detach() * 8).round().div(8).to(tensor.dtype).requires_grad_(tensor.requires_grad)
+
+    return dataclasses.replace(case, args=tree_map_only(torch.Tensor, rounded, case.args))
+
+
 def samples(entry, dtype):
     """With gradients wherever eager has them."""
     differentiable = dtype.is_floating_point and dtype in entry.supported_backward_dtypes("cpu")
     requires_grad = entry.supports_autograd and differentiable
     values = "any" if short_name(entry) in ARBITRARY else "close"
     torch.manual_seed(0)
-    return [
+    cases = [
         Case(_function(entry), (_input(entry, sample), *sample.args), sample.kwargs, values)
         for sample in entry.sample_inputs("cpu", dtype, requires_grad=requires_grad)
         if not getattr(sample.kwargs.get("dtype"), "is_complex", False)
     ]
+    if short_name(entry).startswith("max_pool"):
+        # These are the product of every setting, well over a thousand for each rank.
+        return random.Random(0).sample(cases, 24)
+    return list(map(_summed_exactly, cases)) if short_name(entry).startswith("conv") else cases

@@ -17,9 +17,9 @@ def natively():
     assert primfuse.statistics().graphs_run > before, "primfuse did not run"
 
 
-def compiled(function, backend="primfuse", dynamic=False):
+def compiled(function, backend="primfuse", dynamic=False, fullgraph=True):
     fast = torch.compile(
-        function, backend=backend, fullgraph=True, dynamic=dynamic, options={"fallback": False}
+        function, backend=backend, fullgraph=fullgraph, dynamic=dynamic, options={"fallback": False}
     )
     return natively()(fast)
 

@@ -6,23 +6,10 @@ import pytest
 import torch
 from declared import OVERLOADS  # noqa: F401 (defines prims.fma)
 from judging import DTYPES, case
+from operands import layouts, ramp
 from running import check_direct
 
 aten, prims = torch.ops.aten, torch.ops.prims
-
-
-def ramp(*shape, dtype=torch.float32):
-    return (torch.arange(torch.Size(shape).numel()) * 5 % 17 - 6).view(shape).to(dtype)
-
-
-def layouts(*shape):
-    """Every order of the dims, and some with gaps or repeats."""
-    for order in itertools.permutations(range(len(shape))):
-        yield torch.empty_permuted(shape, order).copy_(ramp(*shape))
-    yield ramp(*shape, 2)[..., 1]
-    yield ramp(*reversed(shape), 2)[..., 0].permute(*reversed(range(len(shape))))
-    yield ramp(shape[0], 1, *shape[2:]).expand(shape)
-
 
 x, row, whole = ramp(3, 4), ramp(4), ramp(3, 4, dtype=torch.int32)
 classes = torch.tensor([0, 3, 1])
@@ -94,6 +81,51 @@ CALLS = {
         case(aten.zero.default, x.t()),
         case(aten.masked_fill_.Tensor, x, x > 0, torch.tensor(2)),
         case(aten.masked_fill_.Scalar, x, row > 0, 2),
+    ],
+    "strided_writes": [
+        case(aten.as_strided_scatter.default, base, -ramp(*size), size, stride, offset, values="exact")
+        for base in [ramp(4, 5, 6), ramp(6, 4, 5).permute(1, 2, 0)]
+        for size, stride in [
+            ([2, 3], [30, 2]),
+            ([3, 2], [1, 12]),
+            ([2, 1, 2], [60, 7, 6]),
+            ([7], [1]),
+            ([3, 3], [7, 2]),
+            ([], []),
+        ]
+        for offset in [0, 4, 31]
+    ],
+    "extremes": [
+        case(function, tensor, *dim)
+        for tensor in [
+            *layouts(2, 3, 4),
+            ramp(3, 40).where(ramp(3, 40) < 9, torch.nan),
+            x - torch.inf,
+            ramp(0, 2),
+        ]
+        for function, dim in [
+            (aten.argmax.default, []),
+            (aten.argmin.default, [1]),
+            (aten.max.dim, [0]),
+            (aten.min.dim, [-1, True]),
+        ]
+    ],
+    "triangles_and_sets": [
+        *(case(aten.tril.default, x / 0, diagonal) for diagonal in [-(2**40), -1, 2, 2**40]),
+        *(case(aten.triu.default, tensor, 1) for tensor in [*layouts(2, 3, 4), row]),
+        case(aten.isin.Tensor_Tensor, x.t(), whole[0], invert=True),
+        case(aten.isin.Tensor_Tensor, x, ramp(0)),
+        case(aten.isin.Tensor_Tensor, x > 0, x),
+        case(aten.isin.Tensor_Scalar, whole, 4.0),
+        case(aten.isin.Scalar_Tensor, 4, x),
+    ],
+    "scans": [
+        case(aten.cumsum.default, torch.full((5000,), 0.1), 0, values="exact"),
+        case(aten.cumsum.default, x > 0, 1),
+        case(aten.cumsum.default, x, 1, dtype=torch.int8),
+        case(aten.cumsum.default, x, 2),
+        case(aten.cumsum_.default, whole, 0),
+        case(aten.cumprod_.default, x.t(), 1),
     ],
     "metadata": [
         case(aten.sym_size.int, x, -1),

@@ -2,13 +2,15 @@
 
 import pytest
 import test_attention_calls
+import test_channel_norms
 import test_fused_layers
+import test_indexing
+import test_other_calls
 import test_products
 from declared import OVERLOADS, PARAMETERS, POINTWISE, in_place_form
 from entries import CENTRAL, OTHERS, dtypes_of, entries
 from primfuse._fx import _name
 from recording import recorded_calls
-from test_other_calls import CALLS
 from test_python_numbers import FUNCTIONS
 
 
@@ -28,10 +30,10 @@ def test_every_operator_is_held_to_eager():
     recorded = [
         case for entry in entries(CENTRAL + OTHERS) for case in recorded_calls(entry, dtypes_of(entry)[:1])
     ]
-    listed = [case for cases in CALLS.values() for case in cases]
+    families = [test_other_calls, test_products, test_attention_calls, test_fused_layers]
+    families += [test_channel_norms, test_indexing]
+    listed = [case for family in families for cases in family.CALLS.values() for case in cases]
     tested = [*POINTWISE, *filter(None, map(in_place_form, POINTWISE)), *FUNCTIONS]
-    for family in (test_products, test_attention_calls, test_fused_layers):
-        listed += [case for cases in family.CALLS.values() for case in cases]
     tested += test_fused_layers.RECURRENT
     tested += [case.function for case in recorded + listed]
     # Every call with several results goes through getitem, and the gradient of sgn is a zero tensor.

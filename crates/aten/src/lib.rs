@@ -22,6 +22,7 @@ mod shape;
 mod signature;
 mod sliding;
 mod tensor;
+mod update;
 
 pub use decompose::{decompose, is_supported};
 pub use graph::{Argument, Base, Call, Decomposed, Graph, Input, Output, Refusal};

@@ -150,7 +150,8 @@ impl Tensor {
         self.value().bitcast(dtype).into()
     }
 
-    fn rearranged(self, value: Value) -> Tensor {
+    /// A temporary of this dtype, whose elements may have more precision.
+    pub fn rearranged(self, value: Value) -> Tensor {
         Self::new(value, self.dtype, Place::Temporary)
     }
 
@@ -213,63 +214,6 @@ impl Tensor {
 
     pub fn reversed(self, dim: usize) -> Tensor {
         self.slice(dim, self.size(dim) - 1, self.size(dim), -1)
-    }
-
-    /// The tensor with `part` in place of its slice from `starts` on.
-    pub fn updated(self, part: Tensor, starts: &[Size], steps: &[i64]) -> Tensor {
-        if part.is_empty() {
-            return self.rearranged(self.value);
-        }
-        if same_sizes(&part.shape(), &self.shape()) {
-            return part.reshape(&self.shape());
-        }
-        let (base, part) = (self.value(), part.value());
-        match base.as_literal() {
-            Some(fill) if steps.iter().all(|&step| step == 1) => {
-                let (whole, own) = (base.shape(), part.shape());
-                let after: Vec<Size> =
-                    (0..own.len()).map(|dim| &whole[dim] - &own[dim] - &starts[dim]).collect();
-                part.pad(starts, &after, fill).into()
-            }
-            _ => base.update_slice(part, starts, steps).into(),
-        }
-    }
-
-    /// The same along one dim.
-    pub fn spliced(self, dim: usize, start: Size, step: i64, part: Tensor) -> Tensor {
-        let steps: Vec<i64> = (0..self.rank()).map(|own| if own == dim { step } else { 1 }).collect();
-        self.updated(part, &replaced(&vec![Size::ZERO; self.rank()], dim, start), &steps)
-    }
-
-    /// Adds `before` and `after` elements in each dim.
-    pub fn padded(self, before: &[Size], after: &[Size], fill: Tensor) -> Tensor {
-        let shape: Vec<Size> =
-            (0..self.rank()).map(|dim| self.size(dim) + &before[dim] + &after[dim]).collect();
-        let held = Tensor::from(self.value);
-        let border = Tensor::full(fill.to(self.dtype), held.dtype, &shape);
-        self.rearranged(border.updated(held, before, &vec![1; shape.len()]).value)
-    }
-
-    /// See [`primfuse_ir::Prim::Scatter`].
-    pub fn scatter(
-        self,
-        updates: Tensor,
-        coordinates: &[Coordinate],
-        indices: &[Tensor],
-        combine: Option<Binary>,
-    ) -> Tensor {
-        if self.is_empty() || updates.is_empty() {
-            return self.rearranged(self.value);
-        }
-        let held = if combine.is_some() { computed(self.dtype) } else { self.dtype };
-        let indices: Vec<Value> = indices.iter().map(|index| index.value.convert(DType::I64)).collect();
-        let combine = combine.map(|op| saturating(op, self.dtype));
-        self.rearranged(self.value.convert(held).scatter(
-            updates.value.convert(held),
-            coordinates,
-            &indices,
-            combine,
-        ))
     }
 
     /// See [`primfuse_ir::Prim::Gather`].

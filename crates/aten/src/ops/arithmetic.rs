@@ -99,7 +99,7 @@ fn fmod(x: Tensor, other: Tensor) -> Result<Tensor> {
     Ok(x % divisor(other)?)
 }
 
-#[aten(pow.Tensor_Tensor, pow.Scalar, pow_.Tensor, pointwise = Numbers)]
+#[aten(pow.Tensor_Tensor, pow_.Tensor, pointwise = Numbers)]
 pub fn pow(x: Tensor, exponent: Tensor) -> Tensor {
     if x.dtype().is_float() {
         return x.pow(exponent);
@@ -114,6 +114,12 @@ pub fn pow(x: Tensor, exponent: Tensor) -> Tensor {
     }
     let inverse = x.abs().equal(1).select((exponent & 1).equal(1).select(x, 1), 0);
     exponent.lt(0).select(inverse, power)
+}
+
+/// Unlike other pointwise results, eager's is always contiguous.
+#[aten(pow.Scalar, pointwise = Numbers)]
+fn pow_of_scalar(x: Tensor, exponent: Tensor) -> Tensor {
+    pow(x, exponent).expand(&exponent.shape()).contiguous()
 }
 
 #[aten(pow.Tensor_Scalar, pow_.Scalar, pointwise = Any)]

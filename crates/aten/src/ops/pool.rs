@@ -360,6 +360,8 @@ macro_rules! pooling {
 
         #[aten]
         fn $adaptive_avg(x: Tensor, output_size: Vec<Size>) -> Result<Tensor> {
+            let unfilled = $rank == 2 && is_empty(&x.shape()[x.rank().saturating_sub(2)..]);
+            ensure!(!unfilled, Value, "a pooled dim must not be empty");
             let pool = Pool::adaptive(x, $rank, output_size)?;
             if is_empty(&pool.counts) {
                 return Ok(Tensor::full(0, x.dtype(), &pool.output_shape()));
