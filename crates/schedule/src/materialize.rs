@@ -99,8 +99,8 @@ impl Estimate {
     }
 }
 
-/// The live nodes that become stages, in order.
-pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<&'a Node> {
+/// The live nodes that become stages, in order, and whether a contraction reads each.
+pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a Node, bool)> {
     let mut is_result = vec![false; graph.value_count()];
     graph.body.results.iter().for_each(|result| is_result[result.index()] = true);
     let elements = |value: Value| {
@@ -134,7 +134,7 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<&'a Nod
             continue;
         }
         if must || !node.prim.is_view() && estimate.is_worth_storing(demand, elements) {
-            stored.push(node);
+            stored.push((node, demand == Demand::Factor));
             demand = Demand::Once(position, 0);
         }
         for (number, operand) in node.operands.iter().enumerate() {

@@ -181,8 +181,12 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
             STRIDED_ACCESS if transposing_loop(nest, address, tensors, axes).is_some() => TRANSPOSED_LOAD,
             other => other,
         };
+        let store = |address: &Address| match address.offset.stride_along(own.counter) {
+            Some(stride) if axes.hint(&stride).abs() >= LONG => 2 * STRIDED_ACCESS,
+            _ => access(address),
+        };
         let for_vector =
-            arithmetic + nest.body.stores().map(access).chain(nest.body.loads().map(load)).sum::<i64>();
+            arithmetic + nest.body.stores().map(store).chain(nest.body.loads().map(load)).sum::<i64>();
         // A guard keeps code that was made for a short axis from being used for a long one.
         let is_long = axes.is_guardable(&own.extent)
             && own.extent.as_const().is_none()
@@ -218,8 +222,9 @@ fn transposing_loop(nest: &Nest, address: &Address, tensors: &Tensors, axes: &Ax
     let is_row = |own: &Loop| {
         address.offset.stride_along(own.counter) == Some(Size::ONE) && axes.hint(&own.extent) >= width
     };
-    let is_simple =
-        nest.reduced.is_empty() && !nest.body.exprs.iter().any(|expr| matches!(expr, Expr::Bind(..)));
+    let is_simple = nest.kind == NestKind::Free
+        && nest.reduced.is_empty()
+        && !nest.body.exprs.iter().any(|expr| matches!(expr, Expr::Bind(..)));
     nest.kept.iter().position(is_row).filter(|_| is_simple).map(|position| (position, width))
 }
 

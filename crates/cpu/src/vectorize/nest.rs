@@ -90,7 +90,13 @@ impl Vectorizer<'_> {
         };
         let inner = |this: &mut Self, _| this.kept_loops(nest, rest);
         if nest.vector == Some(own.counter) {
-            return self.vector_loop(own, self.unroll(nest), |_| Vec::new(), |_, _, _| Vec::new(), inner);
+            if nest.kind == NestKind::Ordered && nest.body.reductions().next().is_none() {
+                // Nothing is carried, so the vector loop can be innermost and walk whole rows.
+                return self.in_order(&nest.reduced, Vec::new(), &|this, _| {
+                    this.kept_vectors(nest, own, |this, _| this.body(nest))
+                });
+            }
+            return self.kept_vectors(nest, own, inner);
         }
         match nest.jams.iter().find(|jam| jam.counter == own.counter) {
             Some(jam) if nest.kind == NestKind::Free => self.jammed_loop(own, jam.copies, inner),
@@ -109,15 +115,36 @@ impl Vectorizer<'_> {
         self.write_all_totals(nest, &totals);
     }
 
+    fn kept_vectors(
+        &mut self,
+        nest: &Nest,
+        own: &Loop,
+        body: impl Fn(&mut Self, Vec<Pack>) -> Vec<Pack>,
+    ) -> Vec<Pack> {
+        self.vector_loop(own, self.unroll(nest), |_| Vec::new(), |_, _, _| Vec::new(), body)
+    }
+
+    /// Serial loops in which an iteration may load what the one before has stored.
+    fn in_order(
+        &mut self,
+        loops: &[Loop],
+        state: Vec<Pack>,
+        body: &dyn Fn(&mut Self, Vec<Pack>) -> Vec<Pack>,
+    ) -> Vec<Pack> {
+        self.serial_loops(loops, state, &|this, state| {
+            this.b.begin(true);
+            let next = body(this, state);
+            this.b.end_scope();
+            next
+        })
+    }
+
     fn fold_in_order(&mut self, nest: &Nest) {
         let identities = self.identities(nest, false);
-        self.serial_loops(&nest.reduced, identities, &|this, state| {
-            // An iteration may load what the one before has stored.
-            this.b.begin(true);
+        self.in_order(&nest.reduced, identities, &|this, state| {
             let terms = this.body(nest);
             let totals = this.combine_all(nest, &state, &terms);
             this.write_all_totals(nest, &totals);
-            this.b.end_scope();
             totals
         });
     }

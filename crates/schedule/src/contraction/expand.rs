@@ -14,6 +14,7 @@ use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Place, Sink};
 
 /// The most terms in one running sum.
 const LONGEST_RUN: i64 = 768;
+const SHORTEST_RUN: i64 = 6;
 /// Cycles for finding one coordinate of a row by division.
 const DIVISION: f64 = 10.0;
 /// How many rows ahead a copy of far-apart rows asks for memory.
@@ -195,6 +196,11 @@ impl Expander<'_> {
             }
         }
         self.own.order_sum(rows, self.axes);
+        // A loop of a few terms is not worth its overhead, unless it is a window that gets unrolled.
+        let length = |own: &Loop| self.axes.hint(&own.extent);
+        if !varies[rows] && self.own.reduced.last().is_some_and(|inner| length(inner) < SHORTEST_RUN) {
+            self.own.reduced.sort_by_key(length);
+        }
 
         let row_loop = self.flatten(&row_loops);
         remove(&mut side, &row_loops);

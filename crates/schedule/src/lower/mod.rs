@@ -15,6 +15,7 @@ use self::in_place::BaseCopy;
 use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::stage::{Element, Stage, Tensor, Tensors};
+use crate::target::LANES;
 use crate::{BufferId, Combine, Expr, Operand, Place, Reduction, Sink, materialize};
 
 /// The stages in an order in which they can run. The inputs are the first tensors.
@@ -48,8 +49,8 @@ pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, T
             copies.push((value, buffer));
         }
     }
-    for node in materialize::stored_nodes(graph, &program.guards) {
-        lowering.node(node)?;
+    for (node, is_factor) in materialize::stored_nodes(graph, &program.guards) {
+        lowering.node(node, is_factor)?;
     }
     for (value, buffer) in copies {
         lowering.copy(value, buffer, |_| {});
@@ -134,7 +135,7 @@ impl Lowering<'_> {
         self.stages.push(stage);
     }
 
-    fn node(&mut self, node: &Node) -> Result<()> {
+    fn node(&mut self, node: &Node, is_factor: bool) -> Result<()> {
         let graph = self.graph;
         let buffer = |&value| self.results.get(&value).copied().unwrap_or_else(|| self.temporary(value));
         let buffers: Vec<BufferId> = node.results.iter().map(buffer).collect();
@@ -158,7 +159,16 @@ impl Lowering<'_> {
                 let zero = Literal::from_i64(graph[node.results[0]].dtype, 0);
                 self.fold(node, dims, &[zero], Combine::Products, &buffers);
             }
-            Prim::Pad { starts, fill } => self.pad(node, starts, *fill, buffers[0]),
+            Prim::Pad { starts, fill } => {
+                // The copy is made anyway, so it may as well give a convolution its channels last.
+                let tensor = &mut self.tensors[buffers[0]];
+                let has_channels =
+                    tensor.shape.last().is_some_and(|channels| self.axes.hint(channels) >= LANES);
+                if is_factor && has_channels && tensor.strides.is_empty() {
+                    tensor.strides = contiguous_strides(&tensor.shape);
+                }
+                self.pad(node, starts, *fill, buffers[0]);
+            }
             Prim::UpdateSlice { starts, steps } => {
                 self.update(node, buffers[0], None, &[], |_, index| inline::sliced(index, starts, steps));
             }

@@ -29,7 +29,8 @@ impl Tiler<'_> {
         for stage in &self.stages {
             let own_row = self.axes.volume(stage.axes.iter().filter(|axis| !outer.contains(axis)));
             if own_row != Size::ONE {
-                require(stage.axes.last(), COLUMN_RUN);
+                // Only its other axes can spread an ordered stage over threads.
+                require(stage.axes.last(), if stage.ordered { 2 * GRAIN } else { COLUMN_RUN });
             }
             if stage.axes.last().is_some_and(|innermost| !stage.reduced.contains(innermost)) {
                 require(self.split.last().filter(|axis| stage.reduced.contains(axis)), FOLDED_ROWS);
