@@ -41,12 +41,19 @@ OTHERS = """
     gather scatter scatter_add scatter_reduce index_select index_add index_copy index_fill index_reduce
     embedding index_put max_pool1d max_pool2d max_pool3d native_group_norm instance_norm
     cumsum cumprod prod argmax argmin max.reduction_with_dim min.reduction_with_dim tril triu isin
+    linalg.vector_norm normalize
 """.split()  # noqa: SIM905
 
 # Eager's elements are random or uninitialised.
 ARBITRARY = """
     uniform randn rand_like randn_like bernoulli dropout normal empty empty_strided empty_like new_empty
     new_empty_strided empty_permuted
+""".split()  # noqa: SIM905
+
+# These have up to a thousand samples, or slow ones. Each dtype takes a different few.
+THINNED = """
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool1d max_pool2d max_pool3d
+    adaptive_max_pool2d adaptive_max_pool3d native_group_norm group_norm instance_norm linalg.vector_norm
 """.split()  # noqa: SIM905
 
 
@@ -81,6 +88,13 @@ def _input(entry, sample):
     return sample.input.clamp(min=0).to(sample.input.dtype) if on_poles else sample.input
 
 
+def _depends_on_data(entry, sample):
+    """Sizes do, for the elements that a mask selects and for the gradient of `index_fill`'s value."""
+    if entry.name == "index_put":
+        return any(index.dtype == torch.bool for index in sample.args[0])
+    return entry.name == "index_fill" and getattr(sample.args[2], "requires_grad", False)
+
+
 def _summed_exactly(case):
     """Where a long sum cancels, any two orders differ by more than the tolerance. Eighths add up exactly."""
 
@@ -100,8 +114,8 @@ def samples(entry, dtype):
         Case(_function(entry), (_input(entry, sample), *sample.args), sample.kwargs, values)
         for sample in entry.sample_inputs("cpu", dtype, requires_grad=requires_grad)
         if not getattr(sample.kwargs.get("dtype"), "is_complex", False)
+        and not _depends_on_data(entry, sample)
     ]
-    if short_name(entry).startswith("max_pool"):
-        # These are the product of every setting, well over a thousand for each rank.
-        return random.Random(0).sample(cases, 24)
+    if short_name(entry) in THINNED:
+        cases = random.Random(str(dtype)).sample(cases, min(len(cases), 8))
     return list(map(_summed_exactly, cases)) if short_name(entry).startswith("conv") else cases

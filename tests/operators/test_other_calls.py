@@ -119,6 +119,16 @@ CALLS = {
         case(aten.isin.Tensor_Scalar, whole, 4.0),
         case(aten.isin.Scalar_Tensor, 4, x),
     ],
+    "norms": [
+        *(
+            case(aten.linalg_vector_norm.default, x, order, [1])
+            for order in [0, 1, 2, -1.5, torch.inf, -torch.inf]
+        ),
+        *(case(aten.linalg_vector_norm.default, x[:0], order) for order in [2, -1, torch.inf]),
+        case(aten.linalg_vector_norm.default, whole),
+        case(aten.linalg_vector_norm.default, x, dtype=torch.float16),
+        case(aten._foreach_norm.Scalar, [x, row]),
+    ],
     "scans": [
         case(aten.cumsum.default, torch.full((5000,), 0.1), 0, values="exact"),
         case(aten.cumsum.default, x > 0, 1),

@@ -146,9 +146,9 @@ impl Tensor {
             .map(|taps| taps.into_iter().collect::<Option<_>>().map(phase))
             .collect();
         let model = *phases.iter().flatten().next().expect("the first kernel element is in some phase");
-        let zeros = Tensor::full(0, model.dtype(), &model.shape());
-        let values: Vec<_> = phases.iter().map(|phase| phase.unwrap_or(zeros).value()).collect();
-        interleaved(trace::concat(&values, 0).into(), slides, extents)
+        let zeros = Tensor::full(0, model.unrounded_value().dtype(), &model.shape());
+        let values: Vec<_> = phases.iter().map(|phase| phase.unwrap_or(zeros).unrounded_value()).collect();
+        interleaved(model.rearranged(trace::concat(&values, 0)), slides, extents)
     }
 }
 

@@ -201,3 +201,39 @@ fn logsumexp(x: Tensor, dim: Vec<i64>, #[default(false)] keepdim: bool) -> Resul
     let shift = x.amax(&dims).is_infinite().select(0, x.amax(&dims));
     Ok(finish((x - shift).exp().sum(&dims).log() + shift, &dims, keepdim))
 }
+
+#[aten]
+fn linalg_vector_norm(
+    x: Tensor,
+    #[default(2)] ord: Scalar,
+    dim: Option<Vec<i64>>,
+    #[default(false)] keepdim: bool,
+    dtype: Option<DType>,
+) -> Result<Tensor> {
+    let dtype = dtype.unwrap_or(Promotion::Floats.apply(x.dtype())?);
+    let widens = dtype == x.dtype() || (dtype.is_float() && dtype.bytes() > x.dtype().bytes());
+    ensure!(widens, Runtime, "dtype must be a float that holds all of {}", x.dtype());
+    let (dims, magnitude) = (reduced(x, dim)?, x.to(dtype).abs());
+    let has_identity = ord.ge(0) & ord.lt(f64::INFINITY);
+    require(has_identity | x.count(&dims).exceeds(0), || {
+        error!(Runtime, "an empty dim has no norm of this order")
+    })?;
+    let general =
+        if x.count(&dims).equals(1) { magnitude } else { magnitude.pow(ord).sum(&dims).pow(1.0 / ord) };
+    // Only one of these is left where the order is known.
+    let special = [
+        (0.0, magnitude.not_equal(0).to(dtype).sum(&dims)),
+        (1.0, magnitude.sum(&dims)),
+        (2.0, if x.count(&dims).equals(1) { magnitude } else { x.to(dtype).square().sum(&dims).sqrt() }),
+        (f64::INFINITY, magnitude.amax(&dims)),
+        (f64::NEG_INFINITY, magnitude.amin(&dims)),
+    ];
+    let norm = special.into_iter().fold(general, |other, (order, norm)| ord.equal(order).select(norm, other));
+    Ok(finish(norm, &dims, keepdim))
+}
+
+#[aten(_foreach_norm.Scalar)]
+fn foreach_norm(x: Vec<Tensor>, #[default(2)] ord: Scalar, dtype: Option<DType>) -> Result<Vec<Tensor>> {
+    ensure!(!x.is_empty(), Runtime, "a list must have at least one tensor");
+    x.into_iter().map(|each| linalg_vector_norm(each, ord, None, false, dtype)).collect()
+}
