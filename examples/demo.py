@@ -118,7 +118,7 @@ def main() -> None:
     # Dropout stays off in training too: primfuse's random numbers are not eager's.
     eager.eval()
     compiled = copy.deepcopy(eager)
-    compiled.compile(backend="primfuse", fullgraph=True)
+    compiled.compile(backend="primfuse", fullgraph=True, options={"fallback": False})
 
     print(f"\nEmbedding {len(batch[0])} sentences")
     expected, found = embed("eager", eager, batch), embed("primfuse", compiled, batch)
@@ -136,7 +136,7 @@ def main() -> None:
     totals = primfuse.statistics()
     print(f"\nprimfuse generated {totals.kernels_generated} kernels in {totals.compile_seconds:.2f} s.")
     print("The rest of a first call is PyTorch's tracing.")
-    print(f"Operators left to PyTorch: {', '.join(sorted(totals.fallback_operators)) or 'none'}")
+    print("Fallback was off, so primfuse compiled every operator of the model.")
 
 
 if __name__ == "__main__":
