@@ -30,7 +30,7 @@ def _generate(prompt: Tensor, count: int) -> tuple[float, Tensor]:
     start = time.perf_counter()
     for _ in range(count):
         token = output.logits[:, -1:].argmax(-1)
-        output = _decode(input_ids=token, past_key_values=output.past_key_values, use_cache=True)
+        output = _decode(input_ids=token, cache=output.cache, use_cache=True)
         logits.append(output.logits)
     return (time.perf_counter() - start) / count, torch.cat(logits, 1)
 
