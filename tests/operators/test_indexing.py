@@ -69,6 +69,7 @@ CALLS = {
         case(aten._unsafe_index.Tensor, cube, [None, grid]),
         case(aten._unsafe_index_put.default, x, [pair], ramp(4), True),
         case(aten._index_put_impl_.default, x, [pair], ramp(4), True),
+        case(aten.index_fill.int_Tensor, x.t(), 0, pair, torch.tensor(2.5)),
         case(aten.index_fill_.int_Tensor, x, 1, pair, torch.tensor(5)),
         case(aten.scatter.reduce, x, 1, grid.abs(), x, reduce="multiply"),
         case(aten.scatter.value_reduce, x, 1, grid.abs(), 2, reduce="add"),
