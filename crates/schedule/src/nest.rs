@@ -11,8 +11,8 @@ use crate::{Address, Body, Combine, Expr, Jam, Loop, Nest, NestKind, Place, Sink
 /// Merging stops here, before the live values outnumber the registers by far.
 const MAX_EXPRS: usize = 256;
 const MAX_SINKS: usize = 12;
-/// From this extent on, an axis fills its vectors well.
-const LONG: i64 = 16;
+/// From this stride on, each lane lies in a cache line of its own.
+const WIDE_STRIDE: i64 = 16;
 /// The cost of loading or storing elements one lane at a time, and of finding each one's address on its own.
 const STRIDED_ACCESS: i64 = 12;
 const IRREGULAR_ACCESS: i64 = 60;
@@ -182,7 +182,7 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
             other => other,
         };
         let store = |address: &Address| match address.offset.stride_along(own.counter) {
-            Some(stride) if axes.hint(&stride).abs() >= LONG => 2 * STRIDED_ACCESS,
+            Some(stride) if axes.hint(&stride).abs() >= WIDE_STRIDE => 2 * STRIDED_ACCESS,
             _ => access(address),
         };
         let for_vector =
@@ -190,8 +190,8 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
         // A guard keeps code that was made for a short axis from being used for a long one.
         let is_long = axes.is_guardable(&own.extent)
             && own.extent.as_const().is_none()
-            && !axes.guards.less(&own.extent, LONG);
-        let extent = axes.hint(&own.extent).max(if is_long { LONG * LANES } else { 1 });
+            && !axes.guards.less(&own.extent, LANES);
+        let extent = axes.hint(&own.extent).max(if is_long { LANES * LANES } else { 1 });
         let vectors = (extent + LANES - 1) / LANES;
         (vectors as f64 * for_vector as f64
             + if reduced { (accumulators * ACROSS_LANES) as f64 } else { 0.0 })

@@ -16,6 +16,7 @@ const LARGEST_BLOCK: i64 = 32 * 1024;
 const STREAM: i64 = 1024;
 /// Fewer independent tiles than this do not keep threads busy.
 const FEWEST_TILES: i64 = 8;
+const ROOM_TO_GROW: i64 = 16;
 
 /// A contraction needs about this much of each side in a tile to fill its registers.
 const CONTRACTION_SIDE: i64 = 24;
@@ -84,18 +85,19 @@ impl Outline {
         }
 
         let (terms, thin) = (axes.volume(&self.reduced), if self.has_batch() { THIN_IN_BATCH } else { THIN });
-        if self.reduced.iter().any(|axis| outer.contains(axis)) {
-            // Each tile adds a few terms to a partial result, which is not in scratch and may be long.
-            let mut lengths = sides.each_ref().map(|side| axes.volume(side));
-            lengths.sort_by_key(|length| length.as_const().is_none());
-            return lengths.iter().any(|length| axes.assume_at_most(length, thin));
-        }
-        let mut whole_sides = sides.iter().filter(|side| side.iter().any(|axis| !outer.contains(axis)));
-        whole_sides.all(|side| {
-            let mut lengths = [axes.volume(side), terms.clone()];
+        let whole_sides = sides.iter().filter(|side| side.iter().any(|axis| !outer.contains(axis)));
+        let whole_sides: Vec<Size> = whole_sides.map(|side| axes.volume(side)).collect();
+        let any_thin = |axes: &mut Axes, mut lengths: Vec<Size>| {
             lengths.sort_by_key(|length| length.as_const().is_none());
             lengths.iter().any(|length| axes.assume_at_most(length, thin))
-                || axes.assume_at_most(&(&lengths[0] * &lengths[1]), SMALL_FACTOR)
+        };
+        if self.reduced.iter().any(|axis| outer.contains(axis)) {
+            // Each tile adds a few terms to a partial result, which is not in scratch and may be long.
+            return any_thin(axes, whole_sides);
+        }
+        whole_sides.into_iter().all(|side| {
+            any_thin(axes, vec![side.clone(), terms.clone()])
+                || axes.assume_at_most(&(side * &terms), SMALL_FACTOR)
         }) && axes.assume_at_most(&row, LONGEST_ROW)
     }
 
@@ -138,8 +140,11 @@ pub(crate) fn fits(axes: &mut Axes, stages: &[Outline], outer: &[Axis]) -> bool 
     let heaviest =
         stages.iter().max_by_key(|stage| (stage.sides.is_some(), axes.hint(&stage.work))).expect("a stage");
     let tiles = heaviest.tiles(axes, outer);
+    // Symbolic work has to have room to grow, or a growing shape would break one such guard after another.
+    let has_room = work.as_const().is_some() || axes.hint(&work) <= Kernel::PARALLEL_WORK / ROOM_TO_GROW;
     stages.iter().all(|stage| stage.stays_in_cache(axes, outer))
-        && (!axes.guards.less(tiles, FEWEST_TILES) || axes.assume_at_most(&work, Kernel::PARALLEL_WORK))
+        && (!axes.guards.less(tiles, FEWEST_TILES)
+            || has_room && axes.assume_at_most(&work, Kernel::PARALLEL_WORK))
 }
 
 /// Takes reduced axes out of `outer` where that fits. The stages that still fold outer axes have to agree on them.

@@ -35,9 +35,10 @@ impl Strategy {
         let mut whole = Contraction::new(nest);
         whole.order_sum(0, axes);
         let sides = [0, 1].map(|factor| whole.side(factor));
-        for side in &sides {
+        for (side, other) in sides.iter().zip(sides.iter().rev()) {
             let length: Size = side.iter().map(|own| &own.extent).product();
-            SIDE_CLASSES.iter().any(|&class| axes.guards.less(&length, class));
+            let classes = if other.is_empty() { &SIDE_CLASSES[..1] } else { &SIDE_CLASSES };
+            classes.iter().any(|&class| axes.guards.less(&length, class));
         }
         let larger = usize::from(volume(&sides[1], axes) > volume(&sides[0], axes));
         let along_terms = whole
