@@ -7,8 +7,8 @@ use crate::{Body, Expr};
 /// Of reading or writing one element that is next to the one before.
 pub(crate) const ACCESS: i64 = 2;
 
-/// Of each element of a contraction's factor, which usually comes from a far cache.
-pub(crate) const STREAMED_FACTOR: i64 = 6;
+/// Of each element of a contraction's factors and result, which are usually in a far cache.
+pub(crate) const STREAMED: i64 = 6;
 
 /// Roughly how many additions the function costs.
 pub fn of_elementwise(op: &Elementwise) -> i64 {

@@ -24,6 +24,8 @@ const CONTRACTION_SIDE: i64 = 24;
 /// more time to move than to compute. Without a batch, the factor that every tile has to read is larger.
 const THIN_IN_BATCH: i64 = 256;
 const THIN: i64 = 128;
+/// The partial results of a contraction with fewer terms would cost more than threads save.
+const SHORTEST_SPLIT_SUM: i64 = 512;
 /// It also gains if the factor that every tile has to read has at most so many elements.
 const SMALL_FACTOR: i64 = 64 * 1024;
 
@@ -105,6 +107,11 @@ impl Outline {
         self.sides.is_some()
     }
 
+    fn is_too_short_to_split(&self, axes: &Axes) -> bool {
+        let is_short = axes.volume(&self.reduced).as_const().is_some_and(|terms| terms < SHORTEST_SPLIT_SUM);
+        self.is_contraction() && is_short && !self.wants_split
+    }
+
     fn has_batch(&self) -> bool {
         self.sides.as_ref().is_some_and(|[a, b]| self.axes.len() > a.len() + b.len() + self.reduced.len())
     }
@@ -160,7 +167,9 @@ pub(crate) fn settle(axes: &mut Axes, stages: &[Outline], mut outer: Vec<Axis>) 
             _ if folded.is_empty() => {}
             Some(axes) if *axes == folded => {}
             Some(_) => return None,
-            None if fits(axes, stages, &kept) => outer = kept,
+            None if fits(axes, stages, &kept) || stages.len() == 1 && stage.is_too_short_to_split(axes) => {
+                outer = kept
+            }
             None => split = Some(folded),
         }
     }

@@ -103,7 +103,7 @@ impl Stage {
                 let without = |side: &[Axis]| {
                     axes.volume(axes.leaves(&self.axes).iter().filter(|axis| !side.contains(axis)))
                 };
-                points + (without(&a) + without(&b)) * cost::STREAMED_FACTOR
+                points + (without(&a) + without(&b) + without(&axes.leaves(&self.reduced))) * cost::STREAMED
             }
             None => points * cost::of_body(&self.body),
         }

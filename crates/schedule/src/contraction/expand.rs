@@ -178,18 +178,23 @@ impl Expander<'_> {
             mover = Some(self.stage_output(&layout));
         }
         self.own.kept.remove(vector);
-        let mut panels = None;
+        let (mut panels, mut panel_width) = (None, tile.columns * LANES);
+        if let Some(narrow) =
+            lanes.extent.as_const().filter(|&extent| extent < 3 * panel_width && extent % panel_width != 0)
+        {
+            // One panel of a known width needs no masks.
+            panel_width = (narrow + LANES - 1) / LANES * LANES;
+        }
         if (0..2).any(|factor| packs[factor] && varies[factor]) {
             let mut output = load(self.own.output().clone());
             let [first, second] = &mut self.own.factors;
-            panels =
-                strip_mine(&mut lanes, tile.columns * LANES, &mut [first, second, &mut output], self.axes);
+            panels = strip_mine(&mut lanes, panel_width, &mut [first, second, &mut output], self.axes);
             self.own.sum.outputs = output.loads().cloned().collect();
             self.own.kept.extend(panels.clone());
         }
         for factor in (0..2).filter(|&factor| packs[factor]) {
             if varies[factor] {
-                self.pack_panels(factor, panels.as_ref(), &lanes, tile.columns * LANES);
+                self.pack_panels(factor, panels.as_ref(), &lanes, panel_width);
             } else {
                 let loops = in_memory_order(&self.own.loops_of(factor), &self.own.factors[factor], self.axes);
                 ask_ahead(self.pack(factor, &loops, loops.clone()), 1);

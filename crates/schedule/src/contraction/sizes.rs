@@ -149,9 +149,16 @@ pub(crate) fn tile_sizes(
     let count =
         |width: i64, height: i64| batches * ((columns + width - 1) / width) * ((rows + height - 1) / height);
     let work: Size = group.iter().map(|own| own.work(axes)).sum();
-    let is_large = work.as_const().is_none_or(|work| work >= Kernel::PARALLEL_WORK);
-    let wanted = if split_terms > 1 { BALANCED / 2 } else { BALANCED };
-    while is_large && count(width, height) < wanted && !streams {
+
+    let wanted = match work.as_const().map(|work| work / Kernel::PARALLEL_WORK) {
+        Some(0) => 1,
+        shares => shares.map_or(BALANCED, |shares| 4 * shares).min(if split_terms > 1 {
+            BALANCED / 2
+        } else {
+            BALANCED
+        }),
+    };
+    while count(width, height) < wanted && !streams {
         // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
         let keeps_rows = split_terms > 1 && width > 4 * PANEL;
         if height > ROW_GROUP && !keeps_rows && (split_terms == 1 || height > 4 * ROW_GROUP) {

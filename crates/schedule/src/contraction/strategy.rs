@@ -16,6 +16,8 @@ const GATHER: f64 = 1.0;
 pub(super) const FAR: i64 = 128;
 /// With no more rows than this, a copy would cost more than it saves.
 pub(super) const FEW_ROWS: i64 = 12;
+/// A factor with fewer elements stays in a near cache however they lie.
+const CLOSE_ELEMENTS: i64 = 32 * 1024;
 /// How many elements along the vector axis one copy of the broadcast factor serves.
 const SERVED: i64 = 96;
 /// The best choice changes at about these lengths of a side, so each is guarded.
@@ -82,7 +84,8 @@ impl Contraction {
                 let is_large = terms * width * self.dtype().bytes() as i64 > RESIDENT_BYTES;
                 let is_cached =
                     factor.loads().all(|from| tensors[from.buffer].place == Place::Temporary) && terms <= FAR;
-                let is_reused = number != rows && height > FEW_ROWS;
+                let is_reused = number != rows
+                    && height > if elements < CLOSE_ELEMENTS { 2 * FEW_ROWS } else { FEW_ROWS };
                 (
                     !is_contiguous(factor, vector.counter),
                     is_reused && (converts || is_large || is_far && !is_cached),
