@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shlex
 from collections.abc import Callable
@@ -136,6 +137,7 @@ def difference(case, ours):
     our_leaves, eager_leaves = ours.leaves(), eager.leaves()
     if our_leaves.keys() != eager_leaves.keys():
         return f"got {list(our_leaves)}, but eager gives {list(eager_leaves)}"
+    float64_leaves = functools.cache(lambda: Outcome.of_eager(case, True).leaves())
     for name, expected in eager_leaves.items():
         got = our_leaves[name]
         if type(got) is not type(expected):
@@ -151,7 +153,7 @@ def difference(case, ours):
             continue
         got, expected = got.detach(), expected.detach()
         exact = case.values == "exact" and not name.startswith("gradient")
-        wrong = _wrong_elements(got, expected, exact, lambda n=name: Outcome.of_eager(case, True).leaves()[n])
+        wrong = _wrong_elements(got, expected, exact, lambda n=name: float64_leaves()[n])
         if wrong.any():
             where = wrong.nonzero()[:8].tolist()
             return f"{name} at {where} is {got[wrong][:8].tolist()}, not {expected[wrong][:8].tolist()}"

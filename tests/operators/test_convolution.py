@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import primfuse
 import pytest
 import torch
 from judging import DTYPES, case
@@ -59,6 +60,15 @@ CALLS = {
             forward(eighths(2, 4, *size), eighths(4, 2, 4, 3), None, [4, 3], 0, 1, transposed, 0, 2)
         )
     ],
+    "runs_of_phases": [
+        call
+        for rank, (size, stride, padding) in itertools.product(
+            [1, 2, 3], [(6, 3, 0), (6, 3, 1), (5, 3, 0), (2, 4, 0), (5, 4, 2)]
+        )
+        for call in both(
+            forward(eighths(2, 4, *[3] * rank), eighths(4, 3, *[size] * rank), None, stride, padding, 1, True)
+        )
+    ],
     "layouts": [
         call
         for rank, (batch, dtype, transposed) in itertools.product(
@@ -103,6 +113,15 @@ CALLS = {
 @pytest.mark.parametrize("group", CALLS)
 def test_calls(group):
     check_direct(CALLS[group])
+
+
+@pytest.mark.parametrize(("size", "products"), [(16, 1), (32, 1), (17, 4)])
+def test_phases_that_share_their_windows_are_one_product(size, products):
+    def enlarged(x, weight):
+        return functional.conv_transpose2d(x, weight, stride=16)
+
+    explanation = primfuse.explain(enlarged, eighths(2, 32, 4, 4), eighths(32, 3, size, size))
+    assert 1 <= str(explanation).count("= dot(") <= products
 
 
 def test_one_graph_serves_every_size():

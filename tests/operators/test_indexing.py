@@ -7,7 +7,7 @@ import pytest
 import torch
 from judging import DTYPES, case
 from operands import eighths, layouts, ramp
-from running import call_directly, check_compiled, check_direct
+from running import call_directly, check_compiled, check_direct, compiled
 
 aten = torch.ops.aten
 x, cube, mask = ramp(3, 4), ramp(3, 4, 5), ramp(3, 4) > 0
@@ -133,3 +133,8 @@ def test_subscripts_with_gradients():
 def test_a_mask_that_selects_elements_is_handed_back():
     with pytest.raises(primfuse.UnsupportedOperator, match="depends on data"):
         call_directly(aten.index_put.default, (x, [mask], x[mask]), {})
+
+
+def test_an_empty_dim_cannot_be_interpolated():
+    with pytest.raises(RuntimeError, match="an empty dim has no elements to sample"):
+        compiled(lambda x: torch.nn.functional.interpolate(x, size=(2, 2)))(torch.zeros(1, 2, 3, 0))

@@ -57,6 +57,16 @@ CALLS = {
             case(aten.clamp.default, ramp(2, dtype=dtype), None, value),
         ]
     ],
+    "nothing_divided_by_zero": [
+        case(operator, whole[:0], zero, **mode)
+        for zero in [0, torch.zeros(4, dtype=torch.int32)]
+        for operator, mode in [
+            (aten.remainder.Tensor if torch.is_tensor(zero) else aten.remainder.Scalar, {}),
+            (aten.fmod.Tensor if torch.is_tensor(zero) else aten.fmod.Scalar, {}),
+            (aten.div.Tensor_mode, {"rounding_mode": "floor"}),
+            (aten.div.Tensor_mode, {"rounding_mode": "trunc"}),
+        ]
+    ],
     "views": [
         case(aten.alias.default, x),
         case(aten.detach.default, x),

@@ -20,13 +20,21 @@ pub struct Slide {
 
 /// The kernel elements that reach the positions `j * stride + phase`. The first does so from window
 /// `j + offset`, and the others from earlier ones.
-#[derive(Clone, Copy)]
-pub struct Taps {
-    pub first: i64,
-    pub count: i64,
-    pub step: i64,
+#[derive(Clone, Copy, PartialEq)]
+struct Taps {
+    first: i64,
+    count: i64,
+    step: i64,
     offset: i64,
     windows_apart: i64,
+}
+
+/// Neighbouring phases that are reached from the same windows, each by the elements after the one before's.
+#[derive(Clone, Copy)]
+pub struct Run {
+    phases: i64,
+    /// Those of the first phase, if any kernel element reaches it.
+    taps: Option<Taps>,
 }
 
 impl Slide {
@@ -53,6 +61,13 @@ impl Slide {
         let (offset, windows_apart) =
             (distance(first) / self.stride, (step * self.dilation / self.stride).max(1));
         Some(Taps { first, count: reaching.len() as i64, step, offset, windows_apart })
+    }
+
+    fn runs(self) -> Vec<Run> {
+        let taps: Vec<Option<Taps>> = (0..self.stride).map(|phase| self.taps(phase)).collect();
+        taps.chunk_by(|taps, next| *next == taps.map(|taps| Taps { first: taps.first + 1, ..taps }))
+            .map(|run| Run { phases: run.len() as i64, taps: run[0] })
+            .collect()
     }
 }
 
@@ -108,47 +123,64 @@ impl Tensor {
         counts.iter().enumerate().fold(all, |kept, (n, count)| kept.slice(n + 1, 0, count, 1))
     }
 
+    /// Of `[.., kernel..]`, the elements that reach the runs: `[phases.., .., taps..]`.
+    pub fn reaching(self, runs: &[Run]) -> Tensor {
+        let lead = self.rank() - runs.len();
+        runs.iter().enumerate().fold(self, |part, (n, run)| {
+            let (dim, taps) = (lead + n, run.taps.expect("only runs that are reached are collected"));
+            let window = Window { dim, step: 1, dilation: taps.step };
+            part.slice(dim, taps.first, (taps.count - 1) * taps.step + run.phases, 1)
+                .map_value(|value| value.windows(&[window], &[taps.count.into()]))
+                .move_dim(dim, n)
+        })
+    }
+
     /// The transpose of `windows`: each position in `extents` collects from the windows that cover it.
     ///
     /// Positions that are a stride apart are reached by the same kernel elements, so each such phase is a sliding
-    /// window of stride 1. `collect` folds its `[batch, positions.., channels, taps..]` to
-    /// `[batch, positions.., any]`. At least one position has to be asked for in each dim.
+    /// window of stride 1. For a run of phases in each dim, `collect` folds `[batch, positions.., ones..,
+    /// channels, taps..]` to what broadcasts to `[batch, positions.., phases.., any]`. At least one position has
+    /// to be asked for in each dim.
     pub fn spread(
         self,
         slides: &[Slide],
         extents: &[Size],
-        collect: impl Fn(Tensor, &[Taps]) -> Tensor,
+        collect: impl Fn(Tensor, &[Run]) -> Tensor,
     ) -> Tensor {
         let rank = slides.len();
         let lengths: Vec<Size> =
             extents.iter().zip(slides).map(|(extent, slide)| extent.ceil_div(slide.stride)).collect();
-        let taps: Vec<Vec<Option<Taps>>> =
-            slides.iter().map(|slide| (0..slide.stride).map(|phase| slide.taps(phase)).collect()).collect();
-        let reached = |n: usize| taps[n].iter().flatten();
+        let runs: Vec<Vec<Run>> = slides.iter().map(|slide| slide.runs()).collect();
+        let reached = |n: usize| runs[n].iter().filter_map(|run| run.taps);
         let before: Vec<i64> =
             (0..rank).map(|n| reached(n).map(|taps| -taps.least_offset()).fold(0, i64::max)).collect();
         let ends: Vec<Size> =
             (0..rank).map(|n| &lengths[n] + reached(n).map(|taps| taps.offset).max().unwrap_or(0)).collect();
         let padded = self.covering(&before, &ends, 0.into());
-        let phase = |taps: Vec<Taps>| {
-            let (mut part, mut windows) = (padded, Vec::new());
-            for (n, taps) in taps.iter().enumerate() {
+        let block = |runs: &Vec<Run>| {
+            let (mut part, mut windows, mut counts) = (padded, Vec::new(), Vec::new());
+            for (n, run) in runs.iter().enumerate() {
+                let taps = run.taps?;
                 let least = taps.least_offset();
                 part = part.slice(n + 1, before[n] + least, &lengths[n] + (taps.offset - least), 1);
                 windows.push(Window { dim: n + 1, step: 1, dilation: taps.windows_apart });
+                counts.push(taps.count.into());
             }
-            let counts: Vec<Size> = taps.iter().map(|taps| taps.count.into()).collect();
             let part = part.map_value(|value| value.windows(&windows, &counts));
-            collect((rank + 2..part.rank()).fold(part, Tensor::reversed), &taps).unsqueeze(0)
+            let part = (rank + 2..part.rank()).fold(part, Tensor::reversed);
+            Some(collect((0..rank).fold(part, |part, _| part.unsqueeze(rank + 1)), runs))
         };
-        let phases: Vec<Option<Tensor>> = combinations(&taps)
-            .into_iter()
-            .map(|taps| taps.into_iter().collect::<Option<_>>().map(phase))
-            .collect();
-        let model = *phases.iter().flatten().next().expect("the first kernel element is in some phase");
-        let zeros = Tensor::full(0, model.unrounded_value().dtype(), &model.shape());
-        let values: Vec<_> = phases.iter().map(|phase| phase.unwrap_or(zeros).unrounded_value()).collect();
-        interleaved(model.rearranged(trace::concat(&values, 0)), slides, extents)
+        let choices = combinations(&runs);
+        let blocks: Vec<Option<Tensor>> = choices.iter().map(block).collect();
+        let model = *blocks.iter().flatten().next().expect("the first kernel element is in some phase");
+        let zero = model.rearranged(Tensor::full(0, model.unrounded_value().dtype(), &[]).value());
+        let filled = |(block, runs): (Option<Tensor>, &Vec<Run>)| {
+            let mut shape = model.shape();
+            shape.splice(rank + 1..=2 * rank, runs.iter().map(|run| run.phases.into()));
+            block.unwrap_or(zero).expand(&shape)
+        };
+        let blocks: Vec<Tensor> = blocks.into_iter().zip(&choices).map(filled).collect();
+        interleaved(joined(&blocks, &runs), extents)
     }
 }
 
@@ -159,16 +191,41 @@ fn combinations<T: Copy>(lists: &[Vec<T>]) -> Vec<Vec<T>> {
     })
 }
 
-/// `[phases, batch, positions.., channels]` as `[batch, extents.., channels]`.
-fn interleaved(phases: Tensor, slides: &[Slide], extents: &[Size]) -> Tensor {
-    let (rank, mut shape) = (slides.len(), phases.shape().split_off(1));
-    if slides.iter().all(|slide| slide.stride == 1) {
-        return phases.reshape(&shape);
+/// Joins a `[batch, positions.., phases.., channels]` for each combination of runs, with one copy at most.
+fn joined(blocks: &[Tensor], runs: &[Vec<Run>]) -> Tensor {
+    if let [only] = blocks {
+        return *only;
     }
-    let strides: Vec<Size> = slides.iter().map(|slide| slide.stride.into()).collect();
-    let pairs = (0..rank).flat_map(|n| [rank + 1 + n, n]);
-    let order: Vec<usize> = [rank].into_iter().chain(pairs).chain([2 * rank + 1]).collect();
-    let paired = phases.reshape(&[&strides[..], &shape].concat()).permute(&order);
-    (0..rank).for_each(|n| shape[n + 1] = &shape[n + 1] * &strides[n]);
-    (0..rank).fold(paired.reshape(&shape), |kept, n| kept.slice(n + 1, 0, &extents[n], 1))
+    let rank = runs.len();
+    let phases_first: Vec<usize> = (rank + 1..=2 * rank).chain(0..=rank).chain([2 * rank + 1]).collect();
+    let rest = blocks[0].permute(&phases_first).shape().split_off(rank);
+    // Only along the last dim do a block's phases stay together, so the other dims go phase by phase.
+    let parts = |n: usize| -> Vec<(usize, i64, i64)> {
+        let of_run = |(number, run): (usize, &Run)| {
+            let length = if n + 1 == rank { run.phases } else { 1 };
+            (0..run.phases / length).map(move |start| (number, start, length))
+        };
+        runs[n].iter().enumerate().flat_map(of_run).collect()
+    };
+    let row = |parts: Vec<(usize, i64, i64)>| {
+        let number = parts.iter().zip(runs).fold(0, |outer, (part, runs)| outer * runs.len() + part.0);
+        let block = blocks[number].permute(&phases_first);
+        let row = (0..rank).fold(block, |row, n| row.slice(n, parts[n].1, parts[n].2, 1));
+        row.reshape(&row.shape()[rank - 1..]).unrounded_value()
+    };
+    let rows: Vec<_> = combinations(&(0..rank).map(parts).collect::<Vec<_>>()).into_iter().map(row).collect();
+    let strides = runs.iter().map(|runs| Size::from(runs.iter().map(|run| run.phases).sum::<i64>()));
+    let shape: Vec<Size> = strides.chain(rest).collect();
+    blocks[0].rearranged(trace::concat(&rows, 0)).reshape(&shape).unpermute(&phases_first)
+}
+
+/// `[batch, positions.., phases.., channels]` as `[batch, extents.., channels]`.
+fn interleaved(phases: Tensor, extents: &[Size]) -> Tensor {
+    let rank = extents.len();
+    let pairs = (1..=rank).flat_map(|dim| [dim, rank + dim]);
+    let order: Vec<usize> = [0].into_iter().chain(pairs).chain([2 * rank + 1]).collect();
+    let spatial = (1..=rank).map(|dim| phases.count(&[dim, rank + dim]));
+    let shape: Vec<Size> =
+        [phases.size(0)].into_iter().chain(spatial).chain([phases.size(2 * rank + 1)]).collect();
+    (0..rank).fold(phases.permute(&order).reshape(&shape), |kept, n| kept.slice(n + 1, 0, &extents[n], 1))
 }

@@ -53,7 +53,7 @@ fn div_mode(x: Tensor, #[unrounded] other: Tensor, rounding_mode: Option<String>
     Promotion::Numbers.apply(x.dtype())?;
     match mode.as_str() {
         "floor" => floor_divide(x, other),
-        "trunc" if !x.dtype().is_float() => Ok(x / divisor(other)?),
+        "trunc" if !x.dtype().is_float() => Ok(x / divisor(x, other)?),
         // Eager rounds a 16-bit quotient before truncating it, unless the divisor is a single element.
         "trunc" if other.numel().equals(1) => Ok((x / other).trunc()),
         "trunc" => Ok((x / other).rounded().trunc()),
@@ -61,9 +61,9 @@ fn div_mode(x: Tensor, #[unrounded] other: Tensor, rounding_mode: Option<String>
     }
 }
 
-/// Refuses an integer zero.
-fn divisor(other: Tensor) -> Result<Tensor> {
-    if !other.dtype().is_float() {
+/// Refuses an integer zero, unless there is nothing to divide.
+fn divisor(x: Tensor, other: Tensor) -> Result<Tensor> {
+    if !other.dtype().is_float() && !x.is_empty() {
         require(other.not_equal(0), || error!(Runtime, "ZeroDivisionError"))?;
     }
     Ok(other)
@@ -77,7 +77,7 @@ fn rounded_up(remainder: Tensor, divisor: Tensor) -> Tensor {
 /// Python's `//`. For floats it agrees with the exact remainder, where `floor(x / other)` may not.
 #[aten(floor_divide, floor_divide.Scalar, floor_divide_.Tensor, pointwise = Numbers)]
 pub fn floor_divide(x: Tensor, #[unrounded] other: Tensor) -> Result<Tensor> {
-    let quotient = x / divisor(other)?;
+    let quotient = x / divisor(x, other)?;
     if !x.dtype().is_float() {
         return Ok(rounded_up(x - quotient * other, other).select(quotient - 1, quotient));
     }
@@ -96,7 +96,7 @@ pub fn remainder(x: Tensor, other: Tensor) -> Result<Tensor> {
 
 #[aten(fmod.Tensor, fmod.Scalar, pointwise = Numbers)]
 fn fmod(x: Tensor, other: Tensor) -> Result<Tensor> {
-    Ok(x % divisor(other)?)
+    Ok(x % divisor(x, other)?)
 }
 
 #[aten(pow.Tensor_Tensor, pow_.Tensor, pointwise = Numbers)]

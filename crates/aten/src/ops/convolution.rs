@@ -34,13 +34,15 @@ impl Convolution {
 
     /// `[batch, spatial.., group, 1, in, kernel..]`, from windows.
     fn patches(&self, windows: Tensor) -> Tensor {
-        self.grouped(windows, self.rank() + 1).unsqueeze(self.rank() + 2)
+        let channels = windows.rank() - self.rank() - 1;
+        self.grouped(windows, channels).unsqueeze(channels + 1)
     }
 
-    /// Windows times a weight of `[group, out, in, kernel..]`.
+    /// Windows times a weight of `[.., group, out, in, kernel..]`.
     fn apply(&self, windows: Tensor, weight: Tensor) -> Tensor {
-        let shape = [&windows.shape()[..=self.rank()], &[weight.count(&[0, 1])]].concat();
-        self.contract(self.patches(windows), weight).reshape(&shape)
+        let product = self.contract(self.patches(windows), weight);
+        let group = product.rank() - 2;
+        product.reshape(&[&product.shape()[..group], &[product.count(&[group, group + 1])]].concat())
     }
 
     fn output(&self, input: Tensor, weight: Tensor, extents: &[Size]) -> Tensor {
@@ -49,13 +51,7 @@ impl Convolution {
 
     fn input(&self, output: Tensor, weight: Tensor, extents: &[Size]) -> Tensor {
         let weight = self.grouped(weight, 0).move_dim(1, 2);
-        output.spread(&self.slides, extents, |windows, taps| {
-            let dims = taps.iter().zip(3..);
-            self.apply(
-                windows,
-                dims.fold(weight, |part, (taps, dim)| part.slice(dim, taps.first, taps.count, taps.step)),
-            )
-        })
+        output.spread(&self.slides, extents, |windows, runs| self.apply(windows, weight.reaching(runs)))
     }
 
     fn weight(&self, input: Tensor, output: Tensor, shape: &[Size]) -> Tensor {

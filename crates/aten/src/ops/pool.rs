@@ -128,7 +128,8 @@ impl Pool {
     }
 
     fn over_windows(&self, windows: Tensor, fold: fn(Tensor, &[usize]) -> Tensor) -> Tensor {
-        fold(windows, &self.window_dims()).squeeze(&self.window_dims())
+        let dims: Vec<usize> = (windows.rank() - self.rank()..windows.rank()).collect();
+        fold(windows, &dims).squeeze(&dims)
     }
 
     /// Stands a vector along spatial dim `n`.

@@ -63,10 +63,19 @@ fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> 
     Ok((Places { shape, coordinates, indices }, strides))
 }
 
-#[aten(index.Tensor, _unsafe_index.Tensor)]
+#[aten(index.Tensor)]
 fn index(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Tensor> {
     let (places, strides) = locate(x, &indices)?;
     Ok(places.read(x).with_strides(strides))
+}
+
+/// Interpolation arrives as this, and eager refuses to interpolate an empty dim with a `RuntimeError`.
+#[aten(_unsafe_index.Tensor)]
+fn _unsafe_index(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Tensor> {
+    let from_nothing =
+        indices.iter().zip(x.shape()).any(|(index, extent)| index.is_some() && extent.equals(0));
+    ensure!(!from_nothing, Runtime, "an empty dim has no elements to sample");
+    index(x, indices)
 }
 
 /// A lone mask, shaped to broadcast with `x`.
