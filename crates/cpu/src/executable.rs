@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use primfuse_ir::{Error, ErrorKind, Program, Result};
@@ -171,12 +172,14 @@ impl Executable {
                     Argument::Size(_) => *value,
                 }
             }));
-            let failure = OnceLock::new();
+            let (failed_check, failure) = (AtomicUsize::new(step.checks.len()), OnceLock::new());
             let work = |tasks: Range<i64>, is_first: bool| {
                 // SAFETY: the arguments describe live buffers of the sizes that the plan was made for, and
                 // different tasks write different elements.
-                if let Err(error) = unsafe { step.run(&arguments, launch.scratch_bytes, tasks, is_first) } {
-                    _ = failure.set(error);
+                match unsafe { step.run(&arguments, launch.scratch_bytes, tasks, is_first) } {
+                    Ok(None) => {}
+                    Ok(Some(check)) => _ = failed_check.fetch_min(check, Relaxed),
+                    Err(error) => _ = failure.set(error),
                 }
             };
             if launch.is_large {
@@ -185,7 +188,8 @@ impl Executable {
             } else {
                 work(0..launch.tasks, true);
             }
-            failure.into_inner().map_or(Ok(()), Err)?;
+            let failed_check = step.checks.get(failed_check.into_inner()).map(|error| Error::clone(error));
+            failure.into_inner().or(failed_check).map_or(Ok(()), Err)?;
             for buffer in &step.last_uses {
                 live[buffer.0] = <_>::default();
                 if let Place::Input(input) = buffers[buffer.0].place {
@@ -197,20 +201,26 @@ impl Executable {
     }
 }
 
+/// A thread does not hold on to more scratch than this once a kernel needs much less.
+const KEPT_SCRATCH: usize = 16 << 20;
+
 thread_local! {
     static SCRATCH: RefCell<Memory> = RefCell::default();
 }
 
 impl Step {
+    /// Gives the first check that failed.
     unsafe fn run(
         &self,
         arguments: &[i64],
         scratch_bytes: usize,
         tasks: Range<i64>,
         is_first: bool,
-    ) -> Result<()> {
+    ) -> Result<Option<usize>> {
         SCRATCH.with_borrow_mut(|scratch| {
-            if !scratch.holds(scratch_bytes) {
+            if !scratch.holds(scratch_bytes)
+                || scratch.holds(KEPT_SCRATCH.max(scratch_bytes.saturating_mul(2)))
+            {
                 *scratch = Memory::new(scratch_bytes)?;
             }
             let status = scratch.start().cast::<usize>();
@@ -218,11 +228,14 @@ impl Step {
                 .map(|address| address as i64);
             // SAFETY: the scratch is aligned and large enough. The rest is the caller's promise.
             let status = unsafe {
-                status.cast::<u8>().write_bytes(0, if is_first { HEADER } else { size_of::<usize>() });
+                if is_first {
+                    status.cast::<u8>().write_bytes(0, HEADER);
+                }
+                status.write(self.checks.len());
                 self.code.call([arguments, scratch, tasks.start, tasks.end]);
                 status.read()
             };
-            status.checked_sub(1).map_or(Ok(()), |check| Err(Error::clone(&self.checks[check])))
+            Ok((status < self.checks.len()).then_some(status))
         })
     }
 }

@@ -51,7 +51,8 @@ impl Guards {
         &self.hints
     }
 
-    /// The size's value at compile time. It records nothing, so only speed or a message may depend on it.
+    /// The size's value at compile time. It records nothing, so only speed, the order of a sum or a message may
+    /// depend on it.
     pub fn hint(&self, size: &Size) -> i64 {
         size.evaluate(&self.hints)
     }

@@ -92,6 +92,13 @@ impl<A> Body<A> {
             .filter_map(|sink| if let Sink::Reduce(reduction) = sink { Some(reduction) } else { None })
     }
 
+    /// The symbols that take their values from data.
+    pub fn bound_symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.exprs
+            .iter()
+            .filter_map(|expr| if let Expr::Bind(symbol, _) = expr { Some(*symbol) } else { None })
+    }
+
     pub fn indices(&self) -> impl Iterator<Item = &Size> {
         self.exprs.iter().filter_map(|expr| if let Expr::Index(size, _) = expr { Some(size) } else { None })
     }

@@ -10,7 +10,7 @@ const CHEAP: i64 = 3 * cost::ACCESS;
 const CHEAP_SCALAR: i64 = 64;
 /// The same for a value that is larger than all its sources, such as an attention mask.
 const CHEAP_EXPANSION: i64 = 16;
-/// Bounds the depth of recursion, and the size of a loop body.
+/// Bounds the depth of recursion, and the size of a loop body. A value that has been broadcast gets leeway.
 const MAX_DEPTH: u32 = 96;
 
 /// Where a value is needed.
@@ -116,7 +116,7 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
         let elements = node.results.first().map_or(0, |&result| elements(result));
         let estimate = Estimate::of(graph, node, elements, &as_operand);
         let must = is_always_stored(node)
-            || estimate.depth > MAX_DEPTH
+            || estimate.depth > if estimate.footprint < elements { 4 * MAX_DEPTH } else { MAX_DEPTH }
             || node.results.iter().any(|result| is_result[result.index()]);
         node.results
             .iter()

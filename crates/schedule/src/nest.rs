@@ -6,7 +6,7 @@ use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::stage::Tensors;
 use crate::target::LANES;
-use crate::{Address, Body, Combine, Expr, Jam, Loop, Nest, NestKind, Place, Sink, cost};
+use crate::{Address, Body, Combine, Jam, Loop, Nest, NestKind, Place, Sink, cost};
 
 /// Merging stops here, before the live values outnumber the registers by far.
 const MAX_EXPRS: usize = 256;
@@ -18,8 +18,7 @@ const STRIDED_ACCESS: i64 = 12;
 const IRREGULAR_ACCESS: i64 = 60;
 /// The cost of loading blocks along another loop, and transposing them in registers.
 const TRANSPOSED_LOAD: i64 = 3;
-/// The bytes of each row of such a block.
-const BLOCK_ROW: i64 = 16;
+
 /// The cost of folding the lanes of one accumulator together.
 const ACROSS_LANES: i64 = 16;
 /// How many terms a vector loop, and a loop over single rows, may add in one run.
@@ -88,7 +87,8 @@ fn merge(drafts: Vec<Nest>, outer: &[Axis]) -> Vec<Nest> {
     nests.into_iter().map(|OpenNest { nest, builder }| Nest { body: builder.body, ..nest }).collect()
 }
 
-/// The pairs of a store and a load, in either order, that use one buffer.
+/// The pairs of a store and a load, in either order, that use one buffer. Two stores need no order: they are
+/// either disjoint, or the later is an update, which also loads.
 fn hazards<'a>(
     first: &'a Body<Address>,
     second: &'a Body<Address>,
@@ -157,12 +157,7 @@ pub(crate) fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
 
 /// Vectorises the loop along which an element costs least, and moves it inward.
 fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
-    let bound: Vec<Axis> = nest
-        .body
-        .exprs
-        .iter()
-        .filter_map(|expr| if let Expr::Bind(symbol, _) = expr { Some(*symbol) } else { None })
-        .collect();
+    let bound: Vec<Axis> = nest.body.bound_symbols().collect();
     let arithmetic = cost::of_body(&nest.body);
     let accumulators: i64 = nest.body.reductions().map(|reduction| reduction.inputs.len() as i64).sum();
     let cost_along = |own: &Loop, reduced: bool, axes: &mut Axes| {
@@ -218,13 +213,12 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
 
 /// The loop along which the address is contiguous, if that is long enough to load blocks, and their width.
 fn transposing_loop(nest: &Nest, address: &Address, tensors: &Tensors, axes: &Axes) -> Option<(usize, i64)> {
-    let width = BLOCK_ROW / tensors[address.buffer].dtype.bytes() as i64;
+    let width = (Jam::BLOCK_ROW / tensors[address.buffer].dtype.bytes()) as i64;
     let is_row = |own: &Loop| {
         address.offset.stride_along(own.counter) == Some(Size::ONE) && axes.hint(&own.extent) >= width
     };
-    let is_simple = nest.kind == NestKind::Free
-        && nest.reduced.is_empty()
-        && !nest.body.exprs.iter().any(|expr| matches!(expr, Expr::Bind(..)));
+    let is_simple =
+        nest.kind == NestKind::Free && nest.reduced.is_empty() && nest.body.bound_symbols().next().is_none();
     nest.kept.iter().position(is_row).filter(|_| is_simple).map(|position| (position, width))
 }
 

@@ -111,6 +111,11 @@ pub struct Jam {
     pub copies: usize,
 }
 
+impl Jam {
+    /// Loads that are contiguous from copy to copy are made as rows of this many bytes, and transposed.
+    pub const BLOCK_ROW: usize = 16;
+}
+
 impl Nest {
     pub(crate) fn new(kind: NestKind, kept: Vec<Loop>, reduced: Vec<Loop>, body: Body<Address>) -> Nest {
         Nest { kind, kept, reduced, vector: None, jams: Vec::new(), body, reuse_key: None }

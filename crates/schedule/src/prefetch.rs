@@ -15,6 +15,7 @@ pub(crate) fn add_prefetches(nests: &mut [Nest], start: Symbol, step: &Size, ten
     for (position, nest) in nests.iter().enumerate() {
         for address in nest.body.accesses() {
             let is_stream = tensors[address.buffer].place != Place::Scratch
+                && !nest.body.bound_symbols().any(|symbol| address.offset.mentions(symbol))
                 && nest.vector.and_then(|vector| address.offset.stride_along(vector)) == Some(Size::ONE)
                 && address
                     .offset

@@ -3,14 +3,11 @@
 //! The body is emitted once for each copy. Whatever the copies have in common, the builder shares.
 
 use primfuse_ir::{DType, Size, Symbol};
-use primfuse_schedule::{Address, Loop};
+use primfuse_schedule::{Address, Jam, Loop};
 
 use super::Vectorizer;
 use super::pack::Pack;
 use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg};
-
-/// The bytes of each row in a block that is transposed.
-const BLOCK_ROW: usize = 16;
 
 pub(super) struct OpenJam {
     counter: Symbol,
@@ -102,7 +99,7 @@ impl Vectorizer<'_> {
 
     /// A strided load that is contiguous from copy to copy: one column of a block of rows.
     pub(super) fn load_transposed(&mut self, address: &Address, stride: &Size, dtype: DType) -> Option<Pack> {
-        let (jam, columns) = (self.jams.last()?, BLOCK_ROW / dtype.bytes());
+        let (jam, columns) = (self.jams.last()?, Jam::BLOCK_ROW / dtype.bytes());
         if jam.clamped.is_some()
             || jam.copies % columns != 0
             || address.offset.stride_along(jam.counter)? != Size::ONE
@@ -122,7 +119,7 @@ impl Vectorizer<'_> {
         for rows in rows.chunks(2 * in_half) {
             let join = |row: usize| {
                 let halves = [row, row + in_half]
-                    .map(|row| self.read(rows[row], Format::Repeated { bytes: BLOCK_ROW as u8 }, &[]));
+                    .map(|row| self.read(rows[row], Format::Repeated { bytes: Jam::BLOCK_ROW as u8 }, &[]));
                 self.b.pure(Op::Blend { lanes: 0xf0 }, &halves)
             };
             let mut joined: Vec<Reg> = (0..in_half).map(join).collect();

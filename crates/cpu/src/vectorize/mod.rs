@@ -29,7 +29,7 @@ use crate::vir::{Builder, Function, Reg};
 pub(crate) struct Interface {
     /// What each 8-byte slot of the arguments holds.
     pub arguments: Vec<Argument>,
-    /// The function reports that check `n` failed by storing `n + 1` in the first 8 bytes of its scratch.
+    /// If check `n` fails, the function lowers its status, the first 8 bytes of its scratch, to at most `n`.
     pub checks: Vec<Arc<Error>>,
     /// How many bytes at the start of the scratch the function keeps for itself.
     pub reserved: usize,
@@ -43,7 +43,7 @@ pub(crate) enum Argument {
 }
 
 /// The first bytes of the scratch hold the status, and then the key under which each reusable nest last ran,
-/// plus one. A thread clears them before its first task of a launch. What follows is for staging vectors.
+/// plus one. A thread clears the keys before its first task of a launch. What follows is for staging vectors.
 pub(crate) const HEADER: usize = 256;
 
 /// The part of the vector loop that is being emitted.

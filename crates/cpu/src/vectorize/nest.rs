@@ -5,7 +5,7 @@ use primfuse_schedule::{Address, Combine, Expr, Loop, Nest, NestKind, Operand, R
 
 use super::pack::Pack;
 use super::{HEADER, Vectorizer};
-use crate::vir::{Condition, Format, Op};
+use crate::vir::{Condition, Format, IntOp, Op};
 
 /// The most vectors in one iteration, and the most registers that its accumulators may take.
 const MAX_UNROLL: usize = 4;
@@ -72,6 +72,9 @@ impl Vectorizer<'_> {
         self.may_repeat = nest.body.reductions().all(|reduction| !reduction.accumulate)
             && nest.body.stores().all(|to| nest.body.loads().all(|from| from.buffer != to.buffer));
         self.kept_loops(nest, &nest.kept);
+        for symbol in nest.loops().map(|own| own.counter).chain(nest.body.bound_symbols()) {
+            self.symbols.remove(&symbol);
+        }
         match is_stale {
             Some(condition) => _ = self.b.end_if(condition, &[], &[]),
             None => self.b.end_scope(),
@@ -288,8 +291,10 @@ impl Vectorizer<'_> {
         }
         let any_failed = self.any(&failed);
         self.b.begin(true);
-        let (status, code) = (self.pointer_at(self.scratch, 0), self.b.int(number as i64 + 1));
-        self.write(status, Format::Int { bytes: 8 }, &[code]);
+        let (status, number) = (self.pointer_at(self.scratch, 0), self.b.int(number as i64));
+        let earlier = self.read_again(status, Format::Int { bytes: 8 });
+        let first = self.b.int_op(IntOp::Min, earlier, number);
+        self.write(status, Format::Int { bytes: 8 }, &[first]);
         self.b.end_if(any_failed, &[], &[]);
     }
 }

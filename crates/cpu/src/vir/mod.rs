@@ -53,7 +53,7 @@ pub(crate) enum IntOp {
     Mul,
     Min,
     Max,
-    /// By a positive divisor.
+    /// By a positive divisor, as every extent is. Any other may trap.
     FloorDiv,
 }
 

@@ -40,7 +40,8 @@ impl Strategy {
         for (side, other) in sides.iter().zip(sides.iter().rev()) {
             let length: Size = side.iter().map(|own| &own.extent).product();
             let classes = if other.is_empty() { &SIDE_CLASSES[..1] } else { &SIDE_CLASSES };
-            classes.iter().any(|&class| axes.guards.less(&length, class));
+            // Only the guard matters.
+            _ = classes.iter().find(|&&class| axes.guards.less(&length, class));
         }
         let larger = usize::from(volume(&sides[1], axes) > volume(&sides[0], axes));
         let along_terms = whole

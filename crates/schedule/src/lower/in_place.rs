@@ -33,7 +33,8 @@ impl Lowering<'_> {
                 fates.entry(buffer).and_modify(|fate| *fate = None).or_insert(Some(input));
             }
         }
-        let (mut homes, mut skipped) = (FxHashMap::default(), Vec::new());
+        let (mut homes, mut skipped) = (FxHashMap::default(), vec![false; self.stages.len()]);
+        let mut moves = Vec::new();
         for BaseCopy { stage, from, to } in std::mem::take(&mut self.base_copies).into_iter().rev() {
             let fate = fates.get(&to).copied();
             let may_change = match self.tensors[from].place {
@@ -46,14 +47,15 @@ impl Lowering<'_> {
                 && last_read.get(&from) == Some(&stage)
             {
                 fates.extend(fate.map(|fate| (from, fate)));
-                homes.values_mut().filter(|home| **home == to).for_each(|home| *home = from);
-                homes.insert(to, from);
-                skipped.push(stage);
+                moves.push((to, from));
+                skipped[stage] = true;
             }
         }
-        for stage in skipped {
-            self.stages.remove(stage);
+        for (to, from) in moves.into_iter().rev() {
+            homes.insert(to, *homes.get(&from).unwrap_or(&from));
         }
+        let mut skipped = skipped.into_iter();
+        self.stages.retain(|_| skipped.next() == Some(false));
         let moved = |element: &Element| Element {
             buffer: *homes.get(&element.buffer).unwrap_or(&element.buffer),
             index: element.index.clone(),

@@ -1,10 +1,17 @@
 //! Computes a value inside the stage that needs it. Views become index arithmetic.
 
-use primfuse_ir::{Binary, Coordinate, DType, Elementwise, Prim, Size, Value};
+use primfuse_ir::{Atom, Binary, Coordinate, DType, Elementwise, Prim, Size, Value};
 
 use super::Lowering;
 use crate::stage::Element;
 use crate::{Expr, Operand};
+
+const MAX_DIVISIONS: usize = 8;
+
+fn divisions(index: &Size) -> usize {
+    let atoms = index.terms().iter().flat_map(|term| &term.factors);
+    atoms.map(|atom| if let Atom::FloorDiv(dividend, _) = atom { 1 + divisions(dividend) } else { 0 }).sum()
+}
 
 /// The index into a tensor of the element at `index` of its slice.
 pub(super) fn sliced(index: &[Size], starts: &[Size], steps: &[i64]) -> Vec<Size> {
@@ -46,6 +53,13 @@ impl Lowering<'_> {
                 let mut repeats = |from: &Size, to| from != to && self.axes.guards.equal(from, 1);
                 dims.map(|((from, to), own)| if repeats(from, to) { Size::ZERO } else { own.clone() })
                     .collect()
+            }
+            Prim::Reshape if index.iter().any(|own| divisions(own) >= MAX_DIVISIONS) => {
+                // Each further division would repeat the whole index.
+                let (interrupted, buffer) = (std::mem::take(&mut self.current), self.temporary(value));
+                self.copy(value, buffer, |_| {});
+                (self.current, self.stored[value.index()]) = (interrupted, Some(buffer));
+                return self.evaluate(value, index);
             }
             Prim::Reshape => self.axes.unreshape(index, &graph[value].shape, source_shape()),
             Prim::Transpose { permutation } => {

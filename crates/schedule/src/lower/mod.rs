@@ -263,11 +263,11 @@ impl Lowering<'_> {
         colliding: &[usize],
         target: impl FnOnce(&mut Self, &[Size]) -> Vec<Size>,
     ) {
-        let (base, stage) = (node.operands[0], self.stages.len());
+        let (base, stages_before) = (node.operands[0], self.stages.len());
         self.note(node);
         self.copy(base, buffer, |_| {});
-        if let Some(from) = self.stored[base.index()].filter(|_| self.stages.len() > stage) {
-            self.base_copies.push(BaseCopy { stage, from, to: buffer });
+        if let Some(from) = self.stored[base.index()].filter(|_| self.stages.len() == stages_before + 1) {
+            self.base_copies.push(BaseCopy { stage: stages_before, from, to: buffer });
         }
         let Some(index) = self.begin(&self.graph[node.operands[1]].shape) else { return };
         self.note(node);

@@ -1,7 +1,7 @@
 //! Turns each group into a kernel: a parallel loop over tiles of its outer axes.
 //!
-//! Tile sizes are expressions of the shape alone, so one kernel serves many shapes, and the order of a sum
-//! never depends on the number of threads.
+//! Tile sizes are expressions of the shape, so one kernel serves many shapes, and the order of a sum never
+//! depends on the number of threads.
 
 mod partial;
 mod scratch;

@@ -56,6 +56,7 @@ fn tile_local(
             let (mut index, mut extent, mut outer_part) = (Size::ZERO, Size::ONE, Vec::new());
             for digit in axes.digits(&element.index[dim], &shape[dim])? {
                 let cut = cuts.iter().find(|cut| cut.axis == digit);
+                // Fusion has guarded that matching axes lie alike, so the hints settle it.
                 outer_part.extend(cut.map(|cut| (cut.axis, axes.hint(&extent))));
                 index = index + cut.map_or(digit.into(), Cut::counter) * &extent;
                 extent = extent * cut.map_or(axes.extent(digit), |cut| &cut.size);
