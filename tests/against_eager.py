@@ -59,3 +59,11 @@ def gradients(outputs, args):
 
 def leaf(*shape, **options):
     return torch.randn(shape, requires_grad=True, **options)
+
+
+def saved_activations(function, *args):
+    """What a call saves for its backward pass, apart from the arguments."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        function(*args)
+    return [x for x in saved if not any(x is arg for arg in args)]

@@ -47,7 +47,7 @@ class DoubleInBackward(torch.autograd.Function):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_mixed_graph_trains(dynamic):
     def f(x, weight):
-        hidden = F.layer_norm(double(x.tanh()).flatten(0, 1) @ weight, weight.shape[1:])
+        hidden = F.layer_norm(double(double(x.tanh()).flatten(0, 1) @ weight), weight.shape[1:])
         return torch.linalg.det(hidden[:3, :3]) + hidden.view(*x.shape[:2], -1).softmax(1), x[0]
 
     calls = [(leaf(2, rows, 6, dtype=torch.float64), leaf(6, 5, dtype=torch.float64)) for rows in (3, 7)]

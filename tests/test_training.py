@@ -1,12 +1,13 @@
 """Backward graphs, saved tensors and random numbers."""
 
 import copy
+import itertools
 import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
-from against_eager import check, compiled, leaf
+from against_eager import check, compiled, leaf, saved_activations
 from torch.utils.checkpoint import checkpoint
 
 
@@ -38,7 +39,7 @@ def test_a_model_follows_eagers_losses():
             optimizer.step()
             yield loss.detach()
 
-    ours = list(losses(lambda step: compiled(step, fallback=True)))
+    ours = list(losses(compiled))
     torch.testing.assert_close(ours, list(losses(lambda step: step)))
     assert ours[-1] < ours[0]
 
@@ -109,3 +110,41 @@ def test_an_output_that_only_looks_like_a_view_can_be_changed_in_place(last):
 
     x = leaf(3, 3, dtype=torch.float64)
     torch.testing.assert_close(compiled(f, fallback=True)(x).add_(1), f(x) + 1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_retain_graph_may_come_after_a_plain_backward(dynamic):
+    fast, x = compiled(lambda x: (x @ x).softmax(1)[:, 0].sum(), dynamic=dynamic), leaf(6, 6)
+    first = torch.autograd.grad(fast(x), x)
+    loss = fast(x)
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(loss, x, retain_graph=True), first, rtol=0, atol=0)
+
+
+def test_cross_entropy_saves_no_log_probabilities():
+    args = leaf(8, 100), torch.randint(100, (8,))
+    assert all(x.numel() <= 8 for x in saved_activations(compiled(F.cross_entropy), *args))
+
+
+def test_an_activation_between_convolutions_is_recomputed():
+    def f(x, first, second):
+        return F.conv2d(F.hardswish(F.conv2d(x, first)), second)
+
+    args = leaf(2, 3, 8, 8), leaf(16, 3, 1, 1), leaf(4, 16, 3, 3)
+    assert [x.shape for x in saved_activations(compiled(f), *args)] == [(2, 16, 8, 8)]
+
+
+def test_the_backward_frees_saved_tensors_before_it_has_made_all_gradients():
+    def f(x, *weights):
+        for weight in weights:
+            x = (x @ weight).tanh()
+        return x.sum()
+
+    fast, args = compiled(f), [leaf(512, 512) for _ in range(7)]
+    with torch.profiler.profile(profile_memory=True) as profile:
+        torch.autograd.grad(fast(*args), args)
+    events = profile.profiler.kineto_results.events()
+    changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
+    peak = max(itertools.accumulate(change for _, change in changes)) / args[0].nbytes
+    # There are 6 saved tensors and 7 gradients.
+    assert 7 <= peak < 9

@@ -6,9 +6,10 @@ from typing import Any
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 
 from primfuse._lowering import Boxed, Lowering
+from primfuse._partition import partition
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,7 @@ def compile_module(
 
     def compiler(kind: str) -> Callable[[fx.GraphModule, Sequence[Any]], Boxed]:
         def compile_graph(traced: fx.GraphModule, _: Sequence[Any]) -> Boxed:
+            _decline_donations()
             lowering = Lowering(traced.graph, options.fallback)
             observe(kind, lowering)
             return lowering.compile()
@@ -60,6 +62,13 @@ def compile_module(
     return aot_autograd(
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+def _decline_donations() -> None:
+    """No saved tensor is overwritten. Otherwise AOTAutograd would refuse a later `retain_graph=True`."""
+    context = TracingContext.try_get()
+    if context is not None and context.fw_metadata is not None:
+        context.fw_metadata.bw_donated_idxs = []

@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,11 +16,19 @@ from primfuse import _native
 
 aten = torch.ops.aten
 
+# A key in the `meta` of an output of a forward graph: the backward graph takes it in any layout.
+ANY_LAYOUT = "primfuse_any_layout"
+
 _DTYPES = frozenset(
     [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
     + [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 )
 _NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+_SEQUENCES = (list, tuple)
+_OPERATORS = (OpOverload, HigherOrderOperator)
+_ENUMERATED = (torch.layout, torch.memory_format, OpOverload)
+# The arguments that the extension module takes as they are.
+_PLAIN = frozenset([Node, int, float, bool, str, type(None), torch.dtype])
 _FRAME = re.compile(r'^  File "(.*)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
@@ -41,6 +49,8 @@ def _name(target: Any) -> str:
 
 
 def _wrapped_operators(node: Node) -> list[OpOverload]:
+    if not isinstance(node.target, HigherOrderOperator):
+        return []
     return [argument for argument in node.args[:2] if isinstance(argument, OpOverload)]
 
 
@@ -51,7 +61,7 @@ def operator_name(node: Node) -> str:
 
 def is_operator(node: Node) -> bool:
     """Whether the node calls PyTorch, and is no constant, list item or arithmetic on Python numbers."""
-    return isinstance(node.target, OpOverload | HigherOrderOperator)
+    return isinstance(node.target, _OPERATORS)
 
 
 def is_view(node: Node) -> bool:
@@ -64,12 +74,29 @@ def reads_no_elements(node: Node) -> bool:
     return not is_operator(node) or is_view(node) or node.target in queries
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
+def producer(node: Node) -> Node:
+    """The node itself, or the call that made the list which it is an item of."""
+    while node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def owns_its_storage(node: Node) -> bool:
+    """Whether the node is a native call's result in new memory, which holds nothing else."""
+    call = producer(node)
+    return is_operator(call) and not _keeps_offset(call) and is_native_call(call)
+
+
+def _leaves(value: Any) -> list[Any]:
+    if not isinstance(value, _SEQUENCES):
+        return [value]
+    leaves = []
+    for item in value:
+        if isinstance(item, _SEQUENCES):
+            leaves += _leaves(item)
+        else:
+            leaves.append(item)
+    return leaves
 
 
 def _tensors(node: Node) -> list[torch.Tensor]:
@@ -88,12 +115,17 @@ def has_native_value(node: Node) -> bool:
 
 def is_native_call(node: Node) -> bool:
     """Whether primfuse has the operator and can be given its arguments."""
-    arguments = list(_leaves([node.args, list(node.kwargs.values())]))
+    arguments = _leaves((*node.args, *node.kwargs.values()))
     return (
-        all(_native.is_supported(_name(target)) for target in [target_of(node), *_wrapped_operators(node)])
+        _is_supported(target_of(node))
+        and all(map(_is_supported, _wrapped_operators(node)))
         and all(map(is_native_argument, arguments))
-        and not _needs_other_default_dtype(node, arguments)
     )
+
+
+@functools.cache
+def _is_supported(target: Any) -> bool:
+    return _native.is_supported(_name(target))
 
 
 def is_native_argument(argument: Any) -> bool:
@@ -101,30 +133,15 @@ def is_native_argument(argument: Any) -> bool:
         return -(2**63) <= argument < 2**63
     if isinstance(argument, torch.dtype):
         return argument in _DTYPES
-    named = (str, torch.device, torch.layout, torch.memory_format, OpOverload)
-    return argument is None or isinstance(argument, (Node, float, *named))
-
-
-def _needs_other_default_dtype(node: Node, arguments: list[Any]) -> bool:
-    """Native code takes float32 for the default dtype, which decides where no argument names a float."""
-    if torch.get_default_dtype() is torch.float32 or not is_operator(node):
-        return False
-    operands = [tensor for operand in node.all_input_nodes for tensor in _tensors(operand)]
-    if any(tensor.is_floating_point() for tensor in operands):
-        return False
-    if any(isinstance(argument, torch.dtype) for argument in arguments):
-        return False
-    values = [argument.meta.get("val") if isinstance(argument, Node) else argument for argument in arguments]
-    takes_float = any(isinstance(value, float | torch.SymFloat) for value in values)
-    return takes_float or any(tensor.is_floating_point() for tensor in _tensors(node))
+    return type(argument) in _PLAIN or isinstance(argument, (Node, float, str, torch.device, *_ENUMERATED))
 
 
 def _plain(argument: Any) -> Any:
-    if isinstance(argument, list | tuple):
-        return [_plain(item) for item in argument]
+    if isinstance(argument, _SEQUENCES):
+        return [item if type(item) in _PLAIN else _plain(item) for item in argument]
     if isinstance(argument, torch.device):
         return argument.type
-    if isinstance(argument, torch.layout | torch.memory_format | OpOverload):
+    if isinstance(argument, _ENUMERATED):
         return str(argument).removeprefix("torch.")
     return argument
 
@@ -160,6 +177,8 @@ def dynamic_parts(node: Node) -> tuple[bool, list[int], list[int]]:
     value = node.meta.get("val")
     if not isinstance(value, torch.Tensor):
         return _varies(value), [], []
+    if not value._has_symbolic_sizes_strides:
+        return False, [], []
     sizes, strides = (
         [dim for dim, number in enumerate(numbers) if _varies(number)]
         for numbers in (value.shape, value.stride())

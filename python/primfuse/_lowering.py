@@ -74,7 +74,7 @@ class Lowering:
                 if call is None:
                     return self._mixed(region, list(region.nodes), calls, reason)
                 # Refusing all like calls spares a deep model one split for each layer.
-                self._refused.add(_signature(_producer(calls[call])))
+                self._refused.add(_signature(_fx.producer(calls[call])))
                 return self._lower(region, reason)
 
         segment = _native.Segment(
@@ -83,7 +83,7 @@ class Lowering:
             outputs=region.outputs,
             constants=[_fx.constant(node) for node in constants],
             dynamic=[_fx.dynamic_parts(node) for node in region.inputs],
-            private_outputs=[],
+            private_outputs=_private_outputs(region),
             anchored=[number for number, node in enumerate(inputs) if node in self._anchored],
             hand_back=hand_back,
         )
@@ -106,11 +106,15 @@ def _refuse(operators: str, arguments: list[Any]) -> NoReturn:
     raise _native.UnsupportedOperator(f"fallback is off, and primfuse cannot compile {operators}")
 
 
-def _producer(node: Node) -> Node:
-    """An item of a list cannot go to PyTorch without the call that made the list."""
-    while node.target is operator.getitem:
-        node = node.all_input_nodes[0]
-    return node
+def _private_outputs(region: Region) -> list[bool]:
+    """For each output, whether it leaves the region only for a backward graph that takes any layout."""
+    members = set(region.nodes)
+    return [
+        output in members
+        and _fx.ANY_LAYOUT in output.meta
+        and all(user in members or user.op == "output" for user in output.users)
+        for output in region.outputs
+    ]
 
 
 def _signature(node: Node) -> Hashable:
