@@ -3,6 +3,7 @@
 
 use primfuse_ir::{Binary, Elementwise, Size};
 
+use super::lookahead::{NextPanel, ask_ahead};
 use super::registers::{self, RegisterTile};
 use super::{Contraction, Strategy, in_memory_order, is_contiguous, volume};
 use crate::axes::{Axes, Axis};
@@ -10,17 +11,13 @@ use crate::body::BodyBuilder;
 use crate::nest::{coalesce, strip_mine};
 use crate::stage::Tensors;
 use crate::target::{LANES, RESIDENT_BYTES};
-use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Place, Sink};
+use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Sink};
 
 /// The most terms in one running sum.
 const LONGEST_RUN: i64 = 768;
 const SHORTEST_RUN: i64 = 6;
 /// Cycles for finding one coordinate of a row by division.
 const DIVISION: f64 = 10.0;
-/// How many rows ahead a copy of far-apart rows asks for memory.
-const ROWS_AHEAD: i64 = 8;
-/// A factor with more elements comes from beyond the second-level cache.
-const UNCACHED_ELEMENTS: i64 = 128 * 1024;
 
 /// Gives the nests that pack, and then the others.
 pub(crate) fn expand(
@@ -29,8 +26,14 @@ pub(crate) fn expand(
     tensors: &mut Tensors,
     axes: &mut Axes,
 ) -> (Vec<Nest>, Vec<Nest>) {
-    let mut expander =
-        Expander { own: Contraction::new(draft), rows: strategy.rows, tensors, axes, packs: Vec::new() };
+    let mut expander = Expander {
+        own: Contraction::new(draft),
+        rows: strategy.rows,
+        packs_each_tile: strategy.packs_each_tile,
+        tensors,
+        axes,
+        packs: Vec::new(),
+    };
     // Within a tile, loops may be missing or may have joined.
     let own = &expander.own;
     let is_vector = |candidate: &Loop| Some(candidate.counter) == strategy.vector;
@@ -46,6 +49,7 @@ struct Expander<'a> {
     own: Contraction,
     /// See [`Strategy::rows`].
     rows: usize,
+    packs_each_tile: bool,
     tensors: &'a mut Tensors,
     axes: &'a mut Axes,
     packs: Vec<Nest>,
@@ -53,15 +57,6 @@ struct Expander<'a> {
 
 fn load(address: Address) -> Body<Address> {
     Body { exprs: vec![Expr::Load(address)], sinks: Vec::new() }
-}
-
-/// Makes a copy of far-apart rows ask for later ones. `inner` loops lie within that over the rows.
-fn ask_ahead(copy: &mut Nest, inner: usize) {
-    let ahead = copy.body.loads().next().zip(copy.kept.iter().nth_back(inner)).map(|(from, row)| {
-        let later = |symbol| (symbol == row.counter).then(|| Size::from(symbol) + ROWS_AHEAD);
-        Expr::Prefetch(Address { buffer: from.buffer, offset: from.offset.substitute(&later) })
-    });
-    copy.body.exprs.extend(ahead);
 }
 
 fn remove(loops: &mut Vec<Loop>, removed: &[Loop]) {
@@ -164,7 +159,7 @@ impl Expander<'_> {
         let varies = self.own.factors.each_ref().map(|factor| factor.mentions(lanes.counter));
         let mut side = self.own.side(rows);
         remove(&mut side, std::slice::from_ref(&lanes));
-        let width = self.axes.hint(&lanes.extent);
+        let (whole_width, width) = (lanes.extent.clone(), self.axes.hint(&lanes.extent));
         let (row_loops, tile) = self.row_loops(side.clone(), width, varies[rows]);
 
         let mut mover = None;
@@ -192,6 +187,8 @@ impl Expander<'_> {
             self.own.sum.outputs = output.loads().cloned().collect();
             self.own.kept.extend(panels.clone());
         }
+        let next_panel = NextPanel::new(&self.own, shared, &lanes, &whole_width, self.tensors, self.axes)
+            .filter(|_| self.packs_each_tile);
         for factor in (0..2).filter(|&factor| packs[factor]) {
             if varies[factor] {
                 self.pack_panels(factor, panels.as_ref(), &lanes, panel_width);
@@ -223,9 +220,16 @@ impl Expander<'_> {
 
         let mut body = self.own.body();
         let jam = row_loop
+            .as_ref()
             .filter(|_| tile.rows > 1)
             .map(|own| Jam { counter: own.counter, copies: tile.rows as usize });
-        body.exprs.extend(jam.filter(|_| !varies[rows]).and_then(|jam| self.next_rows(jam, tile.rows)));
+        body.exprs.extend(match (jam.filter(|_| !varies[rows]), next_panel, &row_loop) {
+            (Some(jam), Some(next), Some(rows)) => {
+                Some(next.prefetch(&self.own.reduced, rows, jam, self.axes))
+            }
+            (Some(jam), ..) => self.own.next_rows(rows, jam, tile.rows, self.tensors, self.axes),
+            _ => None,
+        });
         let blocked = self.block_sum(&mut body);
         let kind = NestKind::Contraction { vectors: tile.columns as usize, blocked };
         let nest = Nest::new(kind, kept, self.own.reduced.clone(), body);
@@ -233,18 +237,6 @@ impl Expander<'_> {
             .into_iter()
             .chain(mover)
             .collect()
-    }
-
-    /// Asks for the rows of the next register tile, `pace` elements for each term, if they are contiguous and
-    /// likely to be far away.
-    fn next_rows(&self, jam: Jam, pace: i64) -> Option<Expr<Address>> {
-        let (from, term) = (self.own.factors[self.rows].loads().next()?, self.own.reduced.last()?);
-        let (tensor, row) = (&self.tensors[from.buffer], from.offset.stride_along(jam.counter)?);
-        let is_far = tensor.place != Place::Scratch && tensor.elements(self.axes) > UNCACHED_ELEMENTS;
-        let is_contiguous =
-            from.offset.stride_along(term.counter)? == Size::ONE && (pace == 1 || row == term.extent);
-        let offset = &from.offset + row * jam.copies as i64 + Size::from(term.counter) * (pace - 1);
-        (is_far && is_contiguous).then_some(Expr::Prefetch(Address { buffer: from.buffer, offset }))
     }
 
     /// Gives the number of outer reduced loops that keep totals of their own.
@@ -280,7 +272,9 @@ impl Expander<'_> {
             remove(&mut kept, std::slice::from_ref(&own));
             kept.push(own);
         }
-        body.exprs.extend(jams.first().and_then(|&jam| self.next_rows(jam, 1)));
+        body.exprs.extend(
+            jams.first().and_then(|&jam| self.own.next_rows(self.rows, jam, 1, self.tensors, self.axes)),
+        );
         let nest =
             Nest::new(NestKind::Contraction { vectors: 1, blocked: 0 }, kept, self.own.reduced.clone(), body);
         Nest { vector: nest.reduced.last().map(|own| own.counter), jams, ..nest }

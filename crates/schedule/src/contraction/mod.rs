@@ -5,6 +5,7 @@
 //! both are contiguous along the sum and one is thin, the vectors run along the sum instead.
 
 mod expand;
+mod lookahead;
 mod registers;
 mod sizes;
 mod strategy;

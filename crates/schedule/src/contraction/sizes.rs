@@ -139,6 +139,11 @@ pub(crate) fn tile_sizes(
         // Threads that shared a block of the larger factor would each pack it.
         widest = widest.min(columns / 4);
     }
+    let takes_all_rows = strategy.packs_each_tile && row == 1;
+    if takes_all_rows {
+        // The next block is fetched into the cache beside this one.
+        widest = widest.min(RESIDENT_BYTES / (2 * terms * bytes)).min(2 * results / rows);
+    }
     let mut width = even_piece(columns, widest, PANEL).min(columns);
     let mut height = even_piece(
         rows,
@@ -146,6 +151,9 @@ pub(crate) fn tile_sizes(
         ROW_GROUP,
     )
     .min(rows);
+    if takes_all_rows {
+        height = rows;
+    }
     let count =
         |width: i64, height: i64| batches * ((columns + width - 1) / width) * ((rows + height - 1) / height);
     let work: Size = group.iter().map(|own| own.work(axes)).sum();
@@ -160,7 +168,8 @@ pub(crate) fn tile_sizes(
     };
     while count(width, height) < wanted && !streams {
         // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
-        let keeps_rows = split_terms > 1 && width > 4 * PANEL;
+        let keeps_rows = split_terms > 1 && width > 4 * PANEL
+            || takes_all_rows && (width > PANEL || count(width, height) >= BALANCED / 2);
         if height > ROW_GROUP && !keeps_rows && (split_terms == 1 || height > 4 * ROW_GROUP) {
             height = even_piece(rows, height - 1, ROW_GROUP);
         } else if width > PANEL && (split_terms == 1 || keeps_rows) {

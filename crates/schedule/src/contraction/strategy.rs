@@ -18,6 +18,7 @@ pub(super) const FAR: i64 = 128;
 pub(super) const FEW_ROWS: i64 = 12;
 /// A factor with fewer elements stays in a near cache however they lie.
 const CLOSE_ELEMENTS: i64 = 32 * 1024;
+const WHOLE_ROWS: i64 = 256;
 /// How many elements along the vector axis one copy of the broadcast factor serves.
 const SERVED: i64 = 96;
 /// The best choice changes at about these lengths of a side, so each is guarded.
@@ -29,6 +30,8 @@ pub(crate) struct Strategy {
     /// The factor whose side gives the rows of the register tile. The other is shared by those rows.
     pub(super) rows: usize,
     pub(super) packs: [bool; 2],
+    /// Whether the shared factor is packed for so few rows that one tile takes them all.
+    pub(super) packs_each_tile: bool,
 }
 
 impl Strategy {
@@ -54,11 +57,22 @@ impl Strategy {
             let terms = axes.hint(&own.extent);
             let repeats = volume(&whole.kept, axes) / (rows * columns) * volume(&whole.reduced, axes) / terms;
             let cycles = registers::along_terms(rows, columns, terms, whole.parts()).cycles * repeats as f64;
-            (cycles, Strategy { vector: Some(own.counter), rows: larger, packs: [false; 2] })
+            (
+                cycles,
+                Strategy {
+                    vector: Some(own.counter),
+                    rows: larger,
+                    packs: [false; 2],
+                    packs_each_tile: false,
+                },
+            )
         });
         let across = whole.kept.iter().rev().map(|own| whole.across(own, larger, tensors, axes));
         let best = across.chain(along_terms).min_by(|a, b| a.0.total_cmp(&b.0));
-        best.map_or(Strategy { vector: None, rows: 0, packs: [false; 2] }, |(_, strategy)| strategy)
+        best.map_or(
+            Strategy { vector: None, rows: 0, packs: [false; 2], packs_each_tile: false },
+            |(_, strategy)| strategy,
+        )
     }
 }
 
@@ -113,6 +127,7 @@ impl Contraction {
         if self.output().offset.stride_along(vector.counter) != Some(Size::ONE) {
             cycles += outputs as f64 * TRANSPOSE * parts;
         }
-        (cycles, Strategy { vector: Some(vector.counter), rows, packs })
+        let packs_each_tile = packs[1 - rows] && height <= width.min(WHOLE_ROWS);
+        (cycles, Strategy { vector: Some(vector.counter), rows, packs, packs_each_tile })
     }
 }
