@@ -79,6 +79,7 @@ CALLS = {
         for x, weight in [(xs[0], weights[1]), *((x, weights[0]) for x in xs[1:])]
         for call in both(forward(x, weight, transposed=transposed))
     ],
+    "one_channel_last": both(forward(eighths(2, 9, 1).mT, eighths(3, 1, 3))),
     "channels_last_gradient": [backward(forward(image, kernel), arrange=channels_last)],
     # In float32, eager also returns a weight gradient that was not asked for.
     "masks": [

@@ -65,6 +65,15 @@ CALLS = {
         ]
         for accumulate in [False, True]
     ],
+    "strides_of_dims_of_size_one": [
+        case(aten.index.Tensor, ramp(4, 4, 1), [torch.tensor([[0, 1, 2]]).t()]),
+        case(aten.index.Tensor, ramp(2, 2, 1), [torch.tensor([[0, 1, 1], [1, 0, 0]]).t()]),
+        case(
+            aten.index.Tensor,
+            ramp(16).as_strided((1, 2, 4, 2), (4, 2, 4, 1)),
+            [None, torch.tensor([0, 1, 1])],
+        ),
+    ],
     "other_forms": [
         case(aten._unsafe_index.Tensor, cube, [None, grid]),
         case(aten._unsafe_index_put.default, x, [pair], ramp(4), True),

@@ -224,10 +224,12 @@ impl Layout {
 
     /// The strides that show these elements in row-major order as `shape`, if there are any.
     pub fn viewed_as(&self, shape: &[Size]) -> Option<Vec<Size>> {
-        if self.shape == shape {
+        // Dims of size 1 get eager's strides too, since those can decide the layout of a later result.
+        let empty = crate::shape::is_empty(&self.shape);
+        if self.shape == shape && (empty || !shape.iter().any(|extent| extent.equals(1))) {
             return Some(self.strides.clone());
         }
-        if self.is_contiguous() {
+        if empty || (self.is_contiguous() && self.strides.last().is_none_or(|stride| stride.equals(1))) {
             return Some(contiguous(shape));
         }
         // Each run of dims that steps evenly through memory has to be cut into whole new dims.

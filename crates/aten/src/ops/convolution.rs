@@ -78,11 +78,14 @@ impl Convolution {
         input.dtype() == DType::F32 && worthwhile
     }
 
-    /// Whether eager's results are channels-last: if either factor is, but in 1-D only the weight counts.
+    /// Whether eager's results are channels-last: if either factor is, but a 1-D input is made contiguous first.
     fn is_channels_last(&self, input: Tensor, weight: Tensor) -> Result<bool> {
         let is_so = |factor: Tensor| factor.layout().suggested_format() != MemoryFormat::Contiguous;
         Ok(match self.rank() {
-            1 => is_so(unsqueeze(weight, 2)?),
+            1 => {
+                is_so(unsqueeze(weight, 2)?)
+                    || (input.layout().is_contiguous() && is_so(unsqueeze(input, 2)?))
+            }
             rank => (is_so(input) || is_so(weight)) && (rank == 2 || self.suits_onednn(input)),
         })
     }

@@ -39,8 +39,7 @@ fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> 
         let kept = crate::shape::permuted(own, &others);
         [&kept[..first], middle, &kept[first..]].concat()
     };
-    let (shape, ones, zeros) =
-        (around(&x.shape(), &block), vec![Size::ONE; x.rank()], vec![Size::ZERO; x.rank()]);
+    let (shape, ones) = (around(&x.shape(), &block), vec![Size::ONE; x.rank()]);
     let mut coordinates = vec![Coordinate::Dim(0); x.rank()];
     for (position, &dim) in others.iter().enumerate() {
         coordinates[dim] = Coordinate::Dim(if position < first { position } else { position + block.len() });
@@ -57,7 +56,11 @@ fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> 
         let checked = if crate::shape::is_empty(&shape) { index } else { wrapped(index, &x.size(dim))? };
         indices.push(checked.reshape(&[index.shape(), ones[..others.len() - first].to_vec()].concat()));
         coordinates[dim] = Coordinate::Operand(indices.len());
-        layouts.push(Layout::new(around(&ones, &block), around(&zeros, &index.layout().expanded(&block))));
+        // The strides that eager's reshape gives to dims of size 1 take part in ordering the result.
+        let (widened, placed) =
+            (Layout::new(block.clone(), index.layout().expanded(&block)), around(&ones, &block));
+        let strides = widened.viewed_as(&placed).expect("dims of size 1 can be added to any view");
+        layouts.push(Layout::new(placed, strides));
     }
     let strides = layout::elementwise(&shape, &layouts);
     Ok((Places { shape, coordinates, indices }, strides))
