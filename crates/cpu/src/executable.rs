@@ -10,7 +10,7 @@ use primfuse_ir::{Error, ErrorKind, Program, Result};
 use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan};
 
 use crate::code::{Code, Isa};
-use crate::memory::{CACHE_LINE, Memory};
+use crate::memory::{CACHE_LINE, Memory, prefer_huge_pages};
 use crate::pool::{self, Pool};
 use crate::vectorize::{Argument, HEADER, Interface, vectorize};
 
@@ -112,9 +112,9 @@ impl Executable {
         }
         let symbols = &self.plan.fixed_values(symbols);
         let size = |buffer: &Buffer| match buffer.place {
-            Place::Input(_) | Place::Result(_) => 0,
-            Place::Temporary | Place::Scratch => {
-                (buffer.elements.evaluate(symbols) as usize).saturating_mul(buffer.dtype.bytes())
+            Place::Input(_) => 0,
+            Place::Result(_) | Place::Temporary | Place::Scratch => {
+                (buffer.elements.evaluate(symbols).max(0) as usize).saturating_mul(buffer.dtype.bytes())
             }
         };
         let bytes: Vec<usize> = self.plan.buffers.iter().map(size).collect();
@@ -163,6 +163,7 @@ impl Executable {
                         memory.start()
                     }
                 };
+                prefer_huge_pages(start, instance.bytes[buffer.0]);
                 *address = start.expose_provenance() as i64;
             }
             arguments.clear();

@@ -1,4 +1,4 @@
-//! Uninitialised memory for temporaries and scratch.
+//! Memory for temporaries, scratch and results.
 
 use std::mem::MaybeUninit;
 
@@ -25,5 +25,24 @@ impl Memory {
 
     pub fn start(&mut self) -> *mut u8 {
         self.0.as_mut_ptr().cast::<u8>().map_addr(|address| address.next_multiple_of(CACHE_LINE))
+    }
+}
+
+/// Asks for huge pages under a large buffer that is about to be written whole. The allocator often takes such
+/// memory fresh from the system, and faulting it in by small pages would take longer than the kernel does.
+#[allow(unsafe_code)]
+pub(crate) fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let lead = start.align_offset(HUGE_PAGE);
+    if bytes >= 2 * HUGE_PAGE {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the advice changes no contents, and it does no harm if it is refused.
+        unsafe {
+            libc::madvise(
+                start.wrapping_add(lead).cast(),
+                (bytes - lead) / HUGE_PAGE * HUGE_PAGE,
+                libc::MADV_HUGEPAGE,
+            );
+        }
     }
 }

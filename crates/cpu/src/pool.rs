@@ -68,7 +68,9 @@ impl Pool {
             let mut is_first = true;
             for share in (own..own + threads).map(|share| share % threads) {
                 let (cursor, end) = (&cursors[share as usize].0, boundary(share + 1));
-                while let first = cursor.fetch_add(claim, Relaxed)
+                // Reading first leaves the line of a finished share alone.
+                while cursor.load(Relaxed) < end
+                    && let first = cursor.fetch_add(claim, Relaxed)
                     && first < end
                 {
                     work(first..end.min(first + claim), std::mem::take(&mut is_first));

@@ -25,7 +25,7 @@ pub struct BufferId(pub usize);
 pub struct Buffer {
     pub dtype: DType,
     pub place: Place,
-    /// How many elements a temporary or scratch buffer needs.
+    /// From its first element to its last, if it has any.
     pub elements: Size,
     /// Of the tensor that it holds.
     pub strides: Vec<Size>,

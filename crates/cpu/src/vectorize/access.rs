@@ -119,8 +119,10 @@ impl Vectorizer<'_> {
 
     /// Asks once for each cache line that a load of the address would start in.
     pub(super) fn prefetch(&mut self, address: &Address) {
-        // One request serves all copies of the innermost jam.
-        if self.jams.last().is_some_and(|jam| jam.copy > 0) {
+        // One request serves all copies of the innermost jam, and two terms of a sum.
+        if self.jams.last().is_some_and(|jam| jam.copy > 0)
+            || self.unrolled.is_some_and(|(_, term)| term % 2 == 1)
+        {
             return;
         }
         let bytes = match self.progression(&address.offset) {

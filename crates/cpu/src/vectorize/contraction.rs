@@ -10,6 +10,7 @@ use super::pack::Pack;
 const SUMS_IN_FLIGHT: usize = 8;
 const SHORTEST_CHAINED_SUM: i64 = 32;
 const LONGEST_WINDOW: i64 = 7;
+const UNROLLED_TERMS: i64 = 4;
 
 impl Vectorizer<'_> {
     pub(super) fn contract(&mut self, nest: &Nest, blocked: usize) {
@@ -106,6 +107,17 @@ impl Vectorizer<'_> {
             return (0..terms).fold(sums, |sums, term| {
                 self.symbols.insert(own.counter, self.b.int(term));
                 self.multiply_add(nest, sums, false)
+            });
+        }
+        if chains == 1 && !is_short && own.extent.modulo(UNROLLED_TERMS) == Size::ZERO {
+            return self.range(&Size::ZERO, &own.extent, UNROLLED_TERMS, sums, |this, first, sums| {
+                this.symbols.insert(own.counter, first);
+                let sums = (0..UNROLLED_TERMS).fold(sums, |sums, term| {
+                    this.unrolled = Some((own.counter, term));
+                    this.multiply_add(nest, sums, false)
+                });
+                this.unrolled = None;
+                sums
             });
         }
         if chains == 1 || is_short || is_remainder {

@@ -88,12 +88,17 @@ impl Vectorizer<'_> {
 
     /// Consecutive copies share their counter's register, so that they differ only in displacements.
     pub(super) fn in_this_copy(&self, size: &Size) -> Size {
-        let shifted = || self.jams.iter().filter(|jam| jam.copy > 0 && jam.clamped.is_none());
-        if !shifted().any(|jam| size.mentions(jam.counter)) {
+        let copies =
+            self.jams.iter().filter(|jam| jam.clamped.is_none()).map(|jam| (jam.counter, jam.copy as i64));
+        let shifts = copies.chain(self.unrolled).filter(|&(_, shift)| shift > 0);
+        if !shifts.clone().any(|(counter, _)| size.mentions(counter)) {
             return size.clone();
         }
         size.substitute(&|symbol| {
-            shifted().find(|jam| jam.counter == symbol).map(|jam| Size::from(symbol) + jam.copy as i64)
+            shifts
+                .clone()
+                .find(|&(counter, _)| counter == symbol)
+                .map(|(_, shift)| Size::from(symbol) + shift)
         })
     }
 

@@ -81,6 +81,8 @@ struct Vectorizer<'a> {
     pairs_lanes: bool,
     /// Whether running one of the nest's kept iterations twice does no harm.
     may_repeat: bool,
+    /// In an unrolled serial loop: its counter, and how far this iteration lies past the counter's register.
+    unrolled: Option<(Symbol, i64)>,
 }
 
 pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> (Function, Interface) {
@@ -100,6 +102,7 @@ pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> (Function, Interface) {
         step: Step::SCALAR,
         pairs_lanes: false,
         may_repeat: false,
+        unrolled: None,
     };
     vectorizer.count(first, end, 1, Vec::new(), |this, task, _| {
         this.symbols.insert(kernel.task, task);

@@ -93,8 +93,15 @@ impl Expander<'_> {
         let panels = panels.map_or(&[][..], std::slice::from_ref);
         remove(&mut kept, panels);
         let is_copy = is_contiguous(source, lanes.counter);
+        // If the copy stays fast, the terms take the other factor's order, so that their loops can join.
+        let is_fast = is_copy || terms.last().is_some_and(|inner| self.axes.hint(&inner.extent) >= 2 * LANES);
+        let summed = if is_fast {
+            in_memory_order(&terms, &self.own.factors[1 - factor], self.axes)
+        } else {
+            terms.clone()
+        };
         let layout =
-            [&kept, panels, &terms, &[Loop { counter: lanes.counter, extent: width.into() }]].concat();
+            [&kept, panels, &summed, &[Loop { counter: lanes.counter, extent: width.into() }]].concat();
         let nest = self.pack(factor, &layout, terms);
         coalesce(&mut nest.kept, &mut nest.body);
         if is_copy {

@@ -22,7 +22,8 @@ const STREAMED_ELEMENTS: i64 = 128 * 1024;
 /// Extents along vectors are a multiple of the first, and numbers of rows a multiple of the second, so that
 /// they hold whole register tiles and whole blocks to transpose.
 const PANEL: i64 = 16;
-const ROW_GROUP: i64 = 24;
+const ROW_GROUP: i64 = 4 * TILE_ROWS;
+const TILE_ROWS: i64 = 6;
 const WIDEST: i64 = 256;
 /// With fewer terms the time goes into writing results, for which tiles have to be wider.
 const SHORT_SUM: i64 = 64;
@@ -39,7 +40,7 @@ const LEAST_PRODUCTS: i64 = 64 * 1024;
 /// For each side, whether it is long and its factor is a matrix whose rows run along it, one row for each term.
 fn row_major_sides(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &Axes) -> [bool; 2] {
     sides.each_ref().map(|side| {
-        let Some(&innermost) = side.last().filter(|_| axes.hint(&axes.volume(side)) >= FAR) else {
+        let Some(&innermost) = side.last().filter(|_| axes.hint(&axes.volume(side)) >= 4 * PANEL) else {
             return false;
         };
         let is_row = |element| {
@@ -55,7 +56,7 @@ fn is_streamed(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &
     let [terms, a, b] = [&stage.reduced, &sides[0], &sides[1]].map(|part| axes.hint(&axes.volume(part)));
     let mut choices = row_major_sides(stage, sides, tensors, axes).into_iter().zip([(a, b), (b, a)]);
     choices.any(|(is_row_major, (length, uses))| {
-        is_row_major && uses <= FEW_ROWS && terms * length >= STREAMED_ELEMENTS
+        is_row_major && length >= FAR && uses <= FEW_ROWS && terms * length >= STREAMED_ELEMENTS
     })
 }
 
@@ -66,10 +67,11 @@ pub(crate) fn wants_split(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tenso
         [false, false] if sides.iter().any(|side| axes.hint(&axes.volume(side)) <= WIDEST / 2) => {
             LONGEST_WINDOW
         }
+        [false, false] if stage.reduced.len() > 2 => LONGEST_WINDOW,
         [false, false] => LONGEST_SUM,
         _ => LONGEST_ROW_MAJOR_SUM,
     };
-    let longest = if stage.reduced.len() > 2 { longest.max(LONGEST_WINDOW) } else { longest };
+
     is_streamed(stage, sides, tensors, axes) || !axes.assume_at_most(&axes.volume(&stage.reduced), longest)
 }
 
@@ -139,15 +141,21 @@ pub(crate) fn tile_sizes(
         // Threads that shared a block of the larger factor would each pack it.
         widest = widest.min(columns / 4);
     }
-    let takes_all_rows = strategy.packs_each_tile && row == 1;
-    if takes_all_rows {
+    // Threads that divide the rows keep reading what they wrote themselves, from one layer to the next.
+
+    let takes_all_columns =
+        rows >= 4 * ROW_GROUP && split_terms == 1 && row == 1 && columns * terms * bytes <= RESIDENT_BYTES;
+    let takes_all_rows = strategy.packs_each_tile && row == 1 && !takes_all_columns;
+    if takes_all_columns {
+        widest = columns + PANEL;
+    } else if takes_all_rows {
         // The next block is fetched into the cache beside this one.
         widest = widest.min(RESIDENT_BYTES / (2 * terms * bytes)).min(2 * results / rows);
     }
     let mut width = even_piece(columns, widest, PANEL).min(columns);
     let mut height = even_piece(
         rows,
-        (results / width).max(if width > WIDEST { ROW_GROUP } else { 2 * ROW_GROUP }),
+        (results / width).max(if width > WIDEST && terms < SHORT_SUM { ROW_GROUP } else { 2 * ROW_GROUP }),
         ROW_GROUP,
     )
     .min(rows);
@@ -172,7 +180,7 @@ pub(crate) fn tile_sizes(
             || takes_all_rows && (width > PANEL || count(width, height) >= BALANCED / 2);
         if height > ROW_GROUP && !keeps_rows && (split_terms == 1 || height > 4 * ROW_GROUP) {
             height = even_piece(rows, height - 1, ROW_GROUP);
-        } else if width > PANEL && (split_terms == 1 || keeps_rows) {
+        } else if width > PANEL && !takes_all_columns && (split_terms == 1 || keeps_rows) {
             width = even_piece(columns, width - 1, PANEL);
         } else {
             break;
@@ -182,7 +190,7 @@ pub(crate) fn tile_sizes(
     let limits = [
         (depth, 1),
         (width, PANEL),
-        (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { 6 }),
+        (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { TILE_ROWS }),
         (piece, 1),
     ];
     roles.iter().zip(limits).flat_map(|(role, (limit, grain))| fill(role, limit, grain, axes)).collect()
@@ -199,7 +207,13 @@ fn fill(role: &[Axis], limit: i64, grain: i64, axes: &mut Axes) -> Vec<(Axis, Si
             (sizes[position], taken) = (extent, volume);
             continue;
         }
-        let grain = if taken == Size::ONE { grain } else { 1 };
+        let grain = if taken == Size::ONE {
+            grain
+        } else if room > TILE_ROWS / 2 {
+            grain.min(TILE_ROWS)
+        } else {
+            1
+        };
         let size = match extent.as_const() {
             _ if taken.as_const().is_none() => Size::from(limit).floor_div(&taken).maximum(1),
             Some(length) => even_piece(length, room, grain).into(),

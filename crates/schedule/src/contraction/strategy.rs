@@ -97,8 +97,8 @@ impl Contraction {
                 && !self.reduced.is_empty();
             let (must, pays, copies) = if varies[number] {
                 let is_large = terms * width * self.dtype().bytes() as i64 > RESIDENT_BYTES;
-                let is_cached =
-                    factor.loads().all(|from| tensors[from.buffer].place == Place::Temporary) && terms <= FAR;
+                let is_cached = factor.loads().all(|from| tensors[from.buffer].place == Place::Temporary)
+                    && terms.max(height) <= FAR;
                 let is_reused = number != rows
                     && height > if elements < CLOSE_ELEMENTS { 2 * FEW_ROWS } else { FEW_ROWS };
                 (
