@@ -10,6 +10,8 @@ const CHEAP: i64 = 3 * cost::ACCESS;
 const CHEAP_SCALAR: i64 = 64;
 /// The same for a value that is larger than all its sources, such as an attention mask.
 const CHEAP_EXPANSION: i64 = 16;
+/// A gather picks few elements if its source has this many for each.
+const FEW_PICKED: i64 = 16;
 /// Bounds the depth of recursion, and the size of a loop body. A value that has been broadcast gets leeway.
 const MAX_DEPTH: u32 = 96;
 
@@ -141,6 +143,12 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
             demands[operand.index()] = demands[operand.index()].and(match (&node.prim, demand) {
                 (Prim::Dot { .. }, _) | (_, Demand::Factor) => Demand::Factor,
                 (Prim::Broadcast | Prim::Windows(_), _) => Demand::Repeated,
+                // A few elements are cheaper to compute where they are picked.
+                (Prim::Gather { .. }, Demand::Once(..))
+                    if number == 0 && elements < as_operand[operand.index()].footprint / FEW_PICKED =>
+                {
+                    Demand::Once(position, 0)
+                }
                 (Prim::Gather { .. }, _) if number == 0 => Demand::Repeated,
                 (Prim::Concat { .. } | Prim::UpdateSlice { .. }, _) => Demand::Once(position, number),
                 (Prim::Scatter { .. }, _) => Demand::Once(position, number.min(1)),

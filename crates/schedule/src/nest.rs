@@ -41,7 +41,6 @@ pub(crate) fn arrange(drafts: Vec<Nest>, outer: &[Axis], tensors: &Tensors, axes
             choose_vector_axis(nest, tensors, axes);
         }
         jam_transposition(nest, tensors, axes);
-        block_sums(nest, axes);
     }
     nests.retain(|nest| !nest.body.sinks.is_empty());
     nests
@@ -247,7 +246,7 @@ fn jam_transposition(nest: &mut Nest, tensors: &Tensors, axes: &Axes) {
 }
 
 /// Cuts a long float sum into blocks, since the error of a running total grows with its length.
-fn block_sums(nest: &mut Nest, axes: &mut Axes) {
+pub(crate) fn block_sums(nest: &mut Nest, axes: &mut Axes) {
     let has_sum = nest.body.reductions().any(|reduction| matches!(reduction.combine, Combine::FloatSum));
     let Some(inner) = nest.reduced.last_mut().filter(|_| has_sum) else { return };
     let block = if nest.vector == Some(inner.counter) { VECTOR_SUM_BLOCK } else { SERIAL_SUM_BLOCK };

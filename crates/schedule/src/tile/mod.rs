@@ -234,6 +234,7 @@ impl<'a> Tiler<'a> {
         if let Some((start, step)) = advance.filter(|_| self.strategies.is_empty()) {
             prefetch::add_prefetches(&mut nests, start, step, self.tensors);
         }
+        nests.iter_mut().for_each(|nest| nest::block_sums(nest, self.axes));
         nests.into_iter().map(Statement::Nest).collect()
     }
 }
