@@ -47,6 +47,20 @@ fn apply<const N: usize>(op: Elementwise, operands: [Tensor; N]) -> Tensor {
     Tensor::new(value, if matches!(op, Elementwise::Compare(_)) { DType::Bool } else { dtype }, place)
 }
 
+/// Runs `build` on single elements of the operands, which are broadcast, and widened if they are 16-bit floats. It
+/// may branch and loop with `trace::branch` and `trace::repeat_while`, and use no tensor from outside.
+///
+/// The results are as `build` gives them, so round them with `to`. See [`primfuse_ir::Formula`].
+pub fn formula<const N: usize, const M: usize>(
+    name: &'static str,
+    operands: [Tensor; N],
+    build: impl FnOnce([Value; N]) -> [Value; M],
+) -> [Tensor; M] {
+    let (values, _) = align(operands.map(|operand| (operand, computed(operand.dtype()))));
+    let results = trace::formula(name, &values, |params| build(std::array::from_fn(|n| params[n])).into());
+    std::array::from_fn(|n| results[n].into())
+}
+
 macro_rules! unary_methods {
     ($($method:ident $op:ident),*) => {$(
         pub fn $method(self) -> Tensor {

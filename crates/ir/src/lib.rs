@@ -8,6 +8,7 @@
 mod dtype;
 mod error;
 pub mod evaluate;
+mod formula;
 mod graph;
 mod guards;
 mod literal;
@@ -21,6 +22,7 @@ mod value_ops;
 
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
+pub use formula::Formula;
 pub use graph::{Graph, Node, NodeId, Origin, Region, TensorType, Value};
 pub use guards::{Guard, Guards, Relation};
 pub use literal::Literal;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{DType, Error, Literal, Size};
+use crate::{DType, Error, Formula, Literal, Size};
 
 /// Float functions take float32 and float64 only. Integer arithmetic wraps around.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,6 +98,7 @@ pub enum Elementwise {
     Lookup(Arc<[Literal]>),
     /// Philox4x32-10. Four counter words and two key words give four random words, all int32.
     Philox,
+    Formula(Formula),
 }
 
 /// Where one coordinate of a gathered element comes from.
@@ -181,6 +182,11 @@ pub enum Prim {
     Scan {
         dim: usize,
         identity: Vec<Literal>,
+    },
+    /// Sorts each row, along the last dim, of an int32 or int64 tensor, with equal elements in their old order. It
+    /// gives the old positions, as int64, of the sorted elements from `start` on, as many as the result is wide.
+    Sort {
+        start: Size,
     },
     /// The operands are a source, then int64 tensors of the result's shape. There is one coordinate for each
     /// dim of the source, which is empty only if the result is.

@@ -38,6 +38,7 @@ impl Display for Elementwise {
             Self::Binary(op) => f.write_str(&snake_case(op)),
             Self::Compare(op) => f.write_str(&snake_case(op)),
             Self::Fma | Self::Select | Self::Philox => f.write_str(&snake_case(self)),
+            Self::Formula(formula) => f.write_str(formula.name()),
             Self::Convert(dtype) => write!(f, "convert<{dtype}>"),
             Self::Bitcast(dtype) => write!(f, "bitcast<{dtype}>"),
             Self::Lookup(table) => write!(f, "lookup<{}>", list(table.iter())),
@@ -85,6 +86,7 @@ impl Display for Prim {
             }
             Self::Dot { dims } => write!(f, "dot<dims {dims:?}>"),
             Self::Scan { dim, identity } => write!(f, "scan<dim {dim}, from [{}]>", list(identity)),
+            Self::Sort { start } => write!(f, "sort<from {start}>"),
             Self::Concat { dim } => write!(f, "concat<dim {dim}>"),
             Self::Gather { coordinates } => write!(f, "gather<{}>", list(coordinates)),
             Self::Reduce { dims, identity } => write!(f, "reduce<dims {dims:?}, from [{}]>", list(identity)),

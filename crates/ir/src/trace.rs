@@ -10,7 +10,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    DType, Error, Graph, Guards, Literal, Node, NodeId, Origin, Prim, Region, Size, TensorType, Value, typing,
+    DType, Error, Formula, Graph, Guards, Literal, Node, NodeId, Origin, Prim, Region, Size, TensorType,
+    Value, typing,
 };
 
 /// A node's signature, operands and result types.
@@ -259,6 +260,24 @@ pub fn scan(
     combine: impl FnOnce(&[Value], &[Value]) -> Vec<Value>,
 ) -> Vec<Value> {
     fold(Prim::Scan { dim, identity: identity.to_vec() }, operands, &operands[0].shape(), identity, combine)
+}
+
+/// See [`Prim::Sort`].
+pub fn sort(keys: Value, start: Size, count: Size) -> Value {
+    let mut shape = keys.shape();
+    shape.pop();
+    shape.push(count);
+    single(Prim::Sort { start }, &[keys], DType::I64, &shape)
+}
+
+/// Applies a [`Formula`] to the elements of tensors of one shape.
+pub fn formula(
+    name: &'static str,
+    operands: &[Value],
+    build: impl FnOnce(&[Value]) -> Vec<Value>,
+) -> Vec<Value> {
+    let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype()).collect();
+    elementwise(crate::Elementwise::Formula(Formula::new(name, &dtypes, build)), operands)
 }
 
 /// See [`Prim::Check`].

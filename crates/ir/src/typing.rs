@@ -24,6 +24,7 @@ impl Elementwise {
                 only(uniform && table.len().is_power_of_two() && table.len() <= 32, dtype)
             }
             (Self::Philox, &[I32, I32, I32, I32, I32, I32]) => Some(vec![I32; 4]),
+            (Self::Formula(formula), _) => formula.result_dtypes(operands),
             _ => None,
         }
     }
@@ -117,6 +118,12 @@ pub(crate) fn verify(
         }
         (&Prim::Scan { dim, ref identity }, _, [combine], _) => {
             verify_fold(graph, guards, &[dim], identity, &operands, combine)
+        }
+        (Prim::Sort { start }, [keys], [], [out]) => {
+            matches!(keys.dtype, DType::I32 | DType::I64)
+                && keys.shape.last().zip(out.shape.last()).is_some_and(|(length, count)| {
+                    !guards.less(start, 0) && !guards.less(count, 0) && !guards.less(length, start + count)
+                })
         }
         (Prim::Check(_), [condition], [], []) => condition.dtype == DType::Bool,
         (Prim::If, _, [then, otherwise], _) => {

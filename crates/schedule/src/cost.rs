@@ -1,6 +1,6 @@
 //! Rough costs for each element, counted in additions. They steer speed, never results.
 
-use primfuse_ir::{Binary, DType, Elementwise, Unary};
+use primfuse_ir::{Binary, DType, Elementwise, Graph, Node, Prim, Region, Unary};
 
 use crate::{Body, Expr};
 
@@ -9,6 +9,8 @@ pub(crate) const ACCESS: i64 = 2;
 
 /// Of each element of a contraction's factors and result, which are usually in a far cache.
 pub(crate) const STREAMED: i64 = 6;
+
+const TYPICAL_ITERATIONS: i64 = 8;
 
 /// Roughly how many additions the function costs.
 pub fn of_elementwise(op: &Elementwise) -> i64 {
@@ -22,8 +24,23 @@ pub fn of_elementwise(op: &Elementwise) -> i64 {
         Elementwise::Binary(Binary::Pow) | Elementwise::Philox => 150,
         Elementwise::Binary(Binary::Zeta) => 2000,
         Elementwise::Convert(DType::BF16) => 6,
+        Elementwise::Formula(formula) => of_region(formula.graph(), &formula.graph().body),
         _ => 1,
     }
+}
+
+/// A vector takes both sides of a branch now and then, and a loop as often as its slowest lane.
+fn of_region(graph: &Graph, region: &Region) -> i64 {
+    let of_node = |node: &Node| {
+        let regions = node.regions.iter().map(|inner| of_region(graph, inner));
+        match &node.prim {
+            Prim::Elementwise(op) => of_elementwise(op),
+            Prim::If => regions.sum::<i64>() / 2,
+            Prim::While => regions.sum::<i64>() * TYPICAL_ITERATIONS,
+            _ => 0,
+        }
+    };
+    graph.nodes_of(region).map(of_node).sum()
 }
 
 pub(crate) fn of_body<A>(body: &Body<A>) -> i64 {

@@ -117,6 +117,7 @@ fn name(op: &Elementwise) -> String {
         Elementwise::Convert(dtype) => dtype.to_string(),
         Elementwise::Bitcast(dtype) => format!("bitcast_{dtype}"),
         Elementwise::Lookup(_) => "lookup".into(),
+        Elementwise::Formula(formula) => formula.name().into(),
         Elementwise::Fma | Elementwise::Select | Elementwise::Philox => format!("{op:?}"),
     };
     name.to_lowercase()

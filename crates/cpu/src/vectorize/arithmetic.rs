@@ -19,6 +19,9 @@ impl Vectorizer<'_> {
         if let (&Elementwise::Convert(to), [x]) = (op, operands) {
             return vec![self.convert(x, to)];
         }
+        if let Elementwise::Formula(formula) = op {
+            return self.call(formula.graph(), operands);
+        }
         let dtypes: Vec<DType> = operands.iter().map(|pack| pack.dtype).collect();
         if let Some(expansion) = primfuse_math::expansion(op, &dtypes) {
             return self.call(expansion, operands);

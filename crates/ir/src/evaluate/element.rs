@@ -3,7 +3,7 @@
 use super::{philox::philox, special};
 use crate::{Binary, Comparison, DType, Elementwise, Literal, Unary};
 
-/// Result number `result` of the function. Only `Philox` has more than one.
+/// Result number `result` of the function. Only `Philox` and formulas have more than one.
 ///
 /// # Panics
 /// If the function does not take such operands.
@@ -31,6 +31,7 @@ pub fn element(op: &Elementwise, operands: &[Literal], result: usize) -> Literal
             let words = philox([c0, c1, c2, c3].map(word), [k0, k1].map(word));
             Literal::from_bits(DType::I32, words[result].into())
         }
+        (Elementwise::Formula(formula), _) => super::scalars(formula.graph(), operands)[result],
         _ => panic!("{op:?} does not take {operands:?}"),
     }
 }

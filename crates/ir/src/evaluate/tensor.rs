@@ -219,6 +219,19 @@ impl Evaluator<'_> {
                     )
                 })
             }
+            Prim::Sort { start } => {
+                let (start, last) = (start.evaluate(self.symbols) as usize, operands[0].shape.len() - 1);
+                let mut order: Vec<usize> = Vec::new();
+                fill(&mut |at| {
+                    if at[last] == 0 {
+                        order = (0..operands[0].shape[last]).collect();
+                        order.sort_by_key(|&own| {
+                            operands[0].get(|dim| if dim == last { own } else { at[dim] }).to_i64()
+                        });
+                    }
+                    Literal::from_i64(DType::I64, order[start + at[last]] as i64)
+                })
+            }
             Prim::Scan { dim, identity } => self.scan(node, *dim, identity, &operands),
             Prim::Reduce { dims, identity } => self.reduce(node, dims, identity, &operands),
             Prim::Check(_) if operands[0].is_all_true() => Vec::new(),

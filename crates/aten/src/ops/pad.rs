@@ -1,0 +1,1 @@
+//! Padding with the tensor's own elements.

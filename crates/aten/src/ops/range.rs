@@ -1,0 +1,1 @@
+//! Evenly spaced values and coordinates.

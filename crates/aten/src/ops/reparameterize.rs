@@ -1,0 +1,1 @@
+//! Derivatives of samples with respect to their distributions' parameters.

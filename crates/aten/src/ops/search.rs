@@ -1,0 +1,1 @@
+//! Searching in sorted rows, and histograms.

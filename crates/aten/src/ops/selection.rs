@@ -1,0 +1,1 @@
+//! Operators whose result's size depends on the elements.

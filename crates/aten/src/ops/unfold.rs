@@ -1,0 +1,1 @@
+//! Sliding windows as columns, and back.

@@ -1,0 +1,1 @@
+//! Fractional max pooling, and the inverse of max pooling.
