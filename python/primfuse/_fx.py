@@ -74,6 +74,12 @@ def reads_no_elements(node: Node) -> bool:
     return not is_operator(node) or is_view(node) or node.target in queries
 
 
+def measures(node: Node) -> bool:
+    """Whether the node gives a size that depends on elements."""
+    bindings = node.meta.get("unbacked_bindings")
+    return bool(bindings) and any(symbol.is_integer for symbol in bindings or ())
+
+
 def producer(node: Node) -> Node:
     """The node itself, or the call that made the list which it is an item of."""
     while node.target is operator.getitem:

@@ -43,6 +43,7 @@ class Lowering:
         native = {node for node in region.nodes if self._is_native(node, usable)}
         if (
             len(native) == len(region.nodes)
+            and not any(map(_fx.measures, region.nodes))
             and usable.issuperset(region.inputs)
             and all(map(_fx.is_native_argument, region.outputs))
         ):

@@ -68,6 +68,10 @@ def _group(region: Region, is_native: Callable[[Node], bool]) -> tuple[list[Node
         elif _fx.reads_no_elements(node) and not follows_waiting:
             floating.update(family)
         else:
+            # A segment computes twice what a measured size depends on, so it has to start from memory.
+            if follows_waiting and _fx.measures(node):
+                groups.append(list(waiting))
+                waiting = {}
             waiting.update(dict.fromkeys(family))
     if waiting:
         groups.append(list(waiting))

@@ -11,7 +11,7 @@ use crate::promotion::set_default_dtype;
 use crate::scalar::Scalar;
 use crate::shape::{Ask, check_extents};
 use crate::tensor::Tensor;
-use crate::{Argument, Call, Decomposed, Graph, Input, Output, Refusal, randomness};
+use crate::{Argument, Call, Decomposed, Graph, Input, Output, Refusal, measure, randomness};
 
 /// Activation checkpointing wraps each random operator in these, to repeat its draw in the backward pass.
 const SAVE_RANDOM_STATE: &str = "run_and_save_rng_state";
@@ -31,20 +31,25 @@ pub fn decompose(graph: &Graph, inputs: &[Input], guards: Guards) -> Result<Deco
     let outside_calls = |error| Refusal { call: None, error };
     set_default_dtype(graph.default_dtype).map_err(outside_calls)?;
     let (mut results, mut outputs, mut input_strides) = (Results::default(), Vec::new(), Vec::new());
+    let own = inputs.iter().position(|input| matches!(input, Input::Measured(..))).unwrap_or(inputs.len());
+    let mut measures = None;
     let (traced, guards) = trace::trace(guards, || {
-        let inputs: Vec<Item> =
+        let declared: Vec<Item> =
             inputs.iter().enumerate().map(declare).collect::<Result<_>>().map_err(outside_calls)?;
-        let mut items = Vec::with_capacity(graph.calls.len());
-        for (number, call) in graph.calls.iter().enumerate() {
-            items.push(run(call, &inputs, &items).map_err(|error| Refusal { call: Some(number), error })?);
+        measure::reset(inputs, &declared);
+        let items = run_graph(graph, &declared[..own]).or_else(|refusal| {
+            let (site, items) = measure::take_pending().ok_or(refusal)?;
+            measures = Some(site);
+            Ok(items)
+        })?;
+        for item in items {
+            outputs.push(output(item, &mut results).map_err(outside_calls)?);
         }
-        for argument in &graph.outputs {
-            let item = Item::resolve(argument, &inputs, &items);
-            outputs.push(item.and_then(|item| output(item, &mut results)).map_err(outside_calls)?);
-        }
-        for input in inputs {
+        for input in declared {
             if let Item::Tensor(tensor) = input {
-                results.write_back(tensor, input_strides.len()).map_err(outside_calls)?;
+                if measures.is_none() {
+                    results.write_back(tensor, input_strides.len()).map_err(outside_calls)?;
+                }
                 input_strides.push(tensor.layout().strides);
             }
         }
@@ -54,7 +59,18 @@ pub fn decompose(graph: &Graph, inputs: &[Input], guards: Guards) -> Result<Deco
     input_strides.extend(takes_seed.then(Vec::new));
     let destinations = results.destinations;
     let program = Program { graph: traced, guards, input_strides, destinations, inputs_overlap: false };
-    Ok(Decomposed { program, takes_seed, outputs })
+    Ok(Decomposed { program, takes_seed, measures, outputs })
+}
+
+/// The graph's outputs.
+fn run_graph(graph: &Graph, inputs: &[Item]) -> Result<Vec<Item>, Refusal> {
+    let mut items = Vec::with_capacity(graph.calls.len());
+    for (number, call) in graph.calls.iter().enumerate() {
+        measure::enter_call(number);
+        items.push(run(call, inputs, &items).map_err(|error| Refusal { call: Some(number), error })?);
+    }
+    let outputs = graph.outputs.iter().map(|argument| Item::resolve(argument, inputs, &items));
+    outputs.collect::<Result<_>>().map_err(|error| Refusal { call: None, error })
 }
 
 fn declare((number, input): (usize, &Input)) -> Result<Item> {
@@ -67,7 +83,7 @@ fn declare((number, input): (usize, &Input)) -> Result<Item> {
             ensure!(valid, Value, "input {number} needs a stride for each dim, and no negative one");
             param(*dtype, shape).into_input(number, strides.clone()).into_item()
         }
-        Input::Int(size) => size.clone().into_item(),
+        Input::Int(size) | Input::Measured(_, size) => size.clone().into_item(),
         Input::Float => Scalar::of(param(DType::F64, &[])).into_item(),
         Input::Bool => Scalar::of(param(DType::Bool, &[])).into_item(),
     }

@@ -75,14 +75,23 @@ pub enum Input {
     /// A number whose value arrives with each call: a `Float` as a float64, a `Bool` as a bool.
     Float,
     Bool,
+    /// The first output of a program that [`Decomposed::measures`]. Such outputs follow the graph's own inputs.
+    Measured(Site, Size),
 }
+
+/// Names a place in a graph where a size depends on elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Site(pub i64);
 
 /// A graph as primitives.
 #[derive(Clone, Debug)]
 pub struct Decomposed {
-    /// Its parameters are the inputs that are not `Int`s, in order, and then an int64 seed if `takes_seed`.
+    /// Its parameters are the inputs that are not integers, in order, and then an int64 seed if `takes_seed`.
     pub program: Program,
     pub takes_seed: bool,
+    /// Set if the program only finds a size that depends on elements. It then writes to no input, and its outputs
+    /// are an integer and some tensors. Add those to the inputs, decompose the graph again, and keep the seed.
+    pub measures: Option<Site>,
     pub outputs: Vec<Output>,
 }
 

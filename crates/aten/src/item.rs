@@ -7,6 +7,7 @@ use primfuse_ir::{DType, Result, Size};
 use crate::Argument;
 use crate::error::{bail, ensure, error};
 use crate::layout::MemoryFormat;
+use crate::measure::measure;
 use crate::scalar::Scalar;
 use crate::shape::Ask;
 use crate::tensor::Tensor;
@@ -121,7 +122,7 @@ impl FromItem for Size {
             Item::Bool(value) => Ok(i64::from(value).into()),
             Item::Tensor(number) if number.is_number() && !number.dtype().is_float() => {
                 let known = Scalar::of(number).specialize().map(|literal| literal.to_i64().into());
-                known.map_or_else(|| item.unexpected("an integer"), Ok)
+                known.map_or_else(|| Ok(measure(number, [])?.0), Ok)
             }
             other => other.unexpected("an integer"),
         }

@@ -12,6 +12,7 @@ mod foreach;
 mod graph;
 mod item;
 mod layout;
+mod measure;
 mod memory;
 mod operator;
 mod ops;
@@ -25,6 +26,6 @@ mod tensor;
 mod update;
 
 pub use decompose::{decompose, is_supported};
-pub use graph::{Argument, Base, Call, Decomposed, Graph, Input, Output, Refusal};
+pub use graph::{Argument, Base, Call, Decomposed, Graph, Input, Output, Refusal, Site};
 pub use operator::operators;
 pub use signature::{Parameter, Signature};

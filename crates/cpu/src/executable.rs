@@ -1,18 +1,18 @@
-//! A compiled plan, and the loop that runs its kernels.
+//! A compiled plan, and the loop that runs its steps.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::ptr;
 
 use primfuse_ir::{Error, ErrorKind, Program, Result};
-use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan};
+use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan, Step};
+use smallvec::SmallVec;
 
 use crate::code::{Code, Isa};
-use crate::memory::{CACHE_LINE, Memory, prefer_huge_pages};
+use crate::launch::{CompiledKernel, Launch};
+use crate::memory::{Memory, prefer_huge_pages};
 use crate::pool::{self, Pool};
-use crate::vectorize::{Argument, HEADER, Interface, vectorize};
+use crate::routine::{self, Invocation};
+use crate::vectorize::vectorize;
 
 /// What a run needs from the program that it is embedded in.
 pub trait Host {
@@ -28,18 +28,13 @@ pub trait Host {
 
 pub struct Executable {
     plan: Plan,
-    steps: Vec<Step>,
-    /// The results and inputs that no kernel touches.
+    kernels: Vec<CompiledKernel>,
+    /// For each routine, its inner plans.
+    routines: Vec<Vec<Executable>>,
+    /// For each step, the buffers that it is the first to use, and the last.
+    lifetimes: Vec<[Vec<BufferId>; 2]>,
+    /// The results and inputs that no step touches.
     untouched: Vec<BufferId>,
-}
-
-struct Step {
-    code: Arc<Code>,
-    arguments: Vec<Argument>,
-    checks: Vec<Arc<Error>>,
-    reserved: usize,
-    first_uses: Vec<BufferId>,
-    last_uses: Vec<BufferId>,
 }
 
 /// An executable's sizes, for one value of each symbol.
@@ -48,57 +43,42 @@ pub struct Instance {
     /// By buffer.
     bytes: Vec<usize>,
     launches: Vec<Launch>,
-}
-
-#[derive(Debug)]
-struct Launch {
-    tasks: i64,
-    is_large: bool,
-    scratch_bytes: usize,
-    /// The addresses of buffers other than scratch are filled in by each run.
-    arguments: Vec<i64>,
+    invocations: Vec<Invocation>,
 }
 
 impl Executable {
     pub fn compile(program: &Program, isa: Isa) -> Result<Executable> {
         // Whatever is forked from here on is recognised.
         pool::is_forked();
-        let plan = primfuse_schedule::schedule(program)?;
-        let mut steps = Vec::with_capacity(plan.kernels.len());
-        let mut lifetimes: Vec<Option<(usize, usize)>> = vec![None; plan.buffers.len()];
-        let lowered = pool::map_on_new_threads(&plan.kernels, |kernel| vectorize(&plan, kernel));
-        let (functions, interfaces): (Vec<_>, Vec<_>) = lowered.into_iter().unzip();
-        for (number, (code, interface)) in
-            Code::shared(functions, isa)?.into_iter().zip(interfaces).enumerate()
-        {
-            let Interface { arguments, checks, reserved } = interface;
-            for argument in &arguments {
-                if let Argument::Buffer(buffer) = argument {
-                    lifetimes[buffer.0].get_or_insert((number, number)).1 = number;
-                }
-            }
+        Self::of_plan(primfuse_schedule::schedule(program), isa)
+    }
 
-            steps.push(Step {
-                code,
-                arguments,
-                checks,
-                reserved,
-                first_uses: Vec::new(),
-                last_uses: Vec::new(),
-            });
+    pub(crate) fn of_plan(plan: Plan, isa: Isa) -> Result<Executable> {
+        let kernels: Vec<&Kernel> = plan.kernels().collect();
+        let lowered = pool::map_on_new_threads(&kernels, |kernel| vectorize(&plan, kernel));
+        let (functions, interfaces): (Vec<_>, Vec<_>) = lowered.into_iter().unzip();
+        let kernels = Code::shared(functions, isa)?.into_iter().zip(interfaces);
+        let kernels: Vec<_> = kernels.map(|(code, interface)| CompiledKernel { code, interface }).collect();
+        let routines = plan.routines().map(|own| routine::compile(own, isa)).collect::<Result<_>>()?;
+
+        let mut spans: Vec<Option<[usize; 2]>> = vec![None; plan.buffers.len()];
+        let mut remaining = kernels.iter();
+        for (number, step) in plan.steps.iter().enumerate() {
+            let buffers: Vec<BufferId> = match step {
+                Step::Kernel(_) => remaining.next().into_iter().flat_map(CompiledKernel::buffers).collect(),
+                Step::Routine(routine) => [&routine.reads[..], &routine.writes].concat(),
+            };
+            buffers.iter().for_each(|buffer| spans[buffer.0].get_or_insert([number; 2])[1] = number);
         }
-        let mut untouched = Vec::new();
-        for (buffer, lifetime) in lifetimes.into_iter().enumerate() {
-            match (plan.buffers[buffer].place, lifetime) {
+        let (mut lifetimes, mut untouched) = (vec![[Vec::new(), Vec::new()]; plan.steps.len()], Vec::new());
+        for (buffer, span) in spans.into_iter().enumerate() {
+            match (plan.buffers[buffer].place, span) {
                 (Place::Scratch, _) | (Place::Temporary, None) => {}
                 (_, None) => untouched.push(BufferId(buffer)),
-                (_, Some((first, last))) => {
-                    steps[first].first_uses.push(BufferId(buffer));
-                    steps[last].last_uses.push(BufferId(buffer));
-                }
+                (_, Some(span)) => (0..2).for_each(|end| lifetimes[span[end]][end].push(BufferId(buffer))),
             }
         }
-        Ok(Executable { plan, steps, untouched })
+        Ok(Executable { plan, kernels, routines, lifetimes, untouched })
     }
 
     pub fn plan(&self) -> &Plan {
@@ -107,34 +87,24 @@ impl Executable {
 
     /// The plan's guards have to hold for the symbols.
     pub fn instantiate(&self, symbols: &[i64]) -> Result<Instance> {
-        if symbols.len() != self.plan.guards.hints().len() {
+        let plan = &self.plan;
+        if symbols.len() != plan.guards.hints().len() {
             return Err(Error::new(ErrorKind::Internal, "a plan needs one value for each of its symbols"));
         }
-        let symbols = &self.plan.fixed_values(symbols);
+        let fixed = &plan.fixed_values(symbols);
         let size = |buffer: &Buffer| match buffer.place {
             Place::Input(_) => 0,
             Place::Result(_) | Place::Temporary | Place::Scratch => {
-                (buffer.elements.evaluate(symbols).max(0) as usize).saturating_mul(buffer.dtype.bytes())
+                (buffer.elements.evaluate(fixed).max(0) as usize).saturating_mul(buffer.dtype.bytes())
             }
         };
-        let bytes: Vec<usize> = self.plan.buffers.iter().map(size).collect();
-        let launch = |(kernel, step): (&Kernel, &Step)| {
-            let mut scratch_bytes = step.reserved;
-            let argument = |argument: &Argument| match argument {
-                Argument::Size(size) => size.evaluate(symbols),
-                Argument::Buffer(buffer) if self.plan.buffers[buffer.0].place == Place::Scratch => {
-                    let start = scratch_bytes.next_multiple_of(CACHE_LINE);
-                    scratch_bytes = start + bytes[buffer.0];
-                    start as i64
-                }
-                Argument::Buffer(_) => 0,
-            };
-            let arguments = step.arguments.iter().map(argument).collect();
-            let is_large = kernel.work.evaluate(symbols) >= Kernel::PARALLEL_WORK;
-            Launch { tasks: kernel.tasks.evaluate(symbols), is_large, scratch_bytes, arguments }
-        };
-        let launches = self.plan.kernels.iter().zip(&self.steps).map(launch).collect();
-        Ok(Instance { bytes, launches })
+        let bytes: Vec<usize> = plan.buffers.iter().map(size).collect();
+        let launches = plan.kernels().zip(&self.kernels);
+        let launches =
+            launches.map(|(kernel, compiled)| compiled.launch(plan, kernel, fixed, &bytes)).collect();
+        let invocations = plan.routines().zip(&self.routines);
+        let invocations = invocations.map(|(routine, parts)| Invocation::new(plan, routine, parts, symbols));
+        Ok(Instance { launches, invocations: invocations.collect::<Result<_>>()?, bytes })
     }
 
     /// # Safety
@@ -150,12 +120,13 @@ impl Executable {
                 Place::Temporary | Place::Scratch => {}
             }
         }
-        let mut live: Vec<(i64, Memory)> = buffers.iter().map(|_| <_>::default()).collect();
-        let mut arguments = Vec::new();
-        for (step, launch) in self.steps.iter().zip(&instance.launches) {
-            for buffer in &step.first_uses {
+        let mut live: SmallVec<[_; 8]> =
+            buffers.iter().map(|_| (ptr::null_mut(), Memory::default())).collect();
+        let (mut kernel, mut routine) = (0, 0);
+        for (step, [first_uses, last_uses]) in self.plan.steps.iter().zip(&self.lifetimes) {
+            for buffer in first_uses {
                 let (address, memory) = &mut live[buffer.0];
-                let start = match buffers[buffer.0].place {
+                *address = match buffers[buffer.0].place {
                     Place::Input(input) => inputs[input],
                     Place::Result(result) => host.allocate(result)?,
                     Place::Temporary | Place::Scratch => {
@@ -163,80 +134,32 @@ impl Executable {
                         memory.start()
                     }
                 };
-                prefer_huge_pages(start, instance.bytes[buffer.0]);
-                *address = start.expose_provenance() as i64;
+                prefer_huge_pages(*address, instance.bytes[buffer.0]);
             }
-            arguments.clear();
-            arguments.extend(step.arguments.iter().zip(&launch.arguments).map(|(argument, value)| {
-                match argument {
-                    Argument::Buffer(buffer) => value + live[buffer.0].0,
-                    Argument::Size(_) => *value,
+            let address = |buffer: BufferId| live[buffer.0].0;
+            match step {
+                Step::Kernel(_) => {
+                    // SAFETY: the step's buffers are live, with the sizes that the plan was made for.
+                    unsafe { self.kernels[kernel].run(&instance.launches[kernel], address, host) }?;
+                    kernel += 1;
                 }
-            }));
-            let (failed_check, failure) = (AtomicUsize::new(step.checks.len()), OnceLock::new());
-            let work = |tasks: Range<i64>, is_first: bool| {
-                // SAFETY: the arguments describe live buffers of the sizes that the plan was made for, and
-                // different tasks write different elements.
-                match unsafe { step.run(&arguments, launch.scratch_bytes, tasks, is_first) } {
-                    Ok(None) => {}
-                    Ok(Some(check)) => _ = failed_check.fetch_min(check, Relaxed),
-                    Err(error) => _ = failure.set(error),
+                Step::Routine(own) => {
+                    let [reads, writes]: [Vec<_>; 2] = [&own.reads, &own.writes]
+                        .map(|buffers| buffers.iter().copied().map(address).collect());
+                    // SAFETY: as above.
+                    unsafe {
+                        instance.invocations[routine].run(&self.routines[routine], &reads, &writes, host)
+                    }?;
+                    routine += 1;
                 }
-            };
-            if launch.is_large {
-                let pool = host.pool();
-                host.detach(&mut || pool.share(launch.tasks, &work));
-            } else {
-                work(0..launch.tasks, true);
             }
-            let failed_check = step.checks.get(failed_check.into_inner()).map(|error| Error::clone(error));
-            failure.into_inner().or(failed_check).map_or(Ok(()), Err)?;
-            for buffer in &step.last_uses {
-                live[buffer.0] = <_>::default();
+            for buffer in last_uses {
+                live[buffer.0].1 = Memory::default();
                 if let Place::Input(input) = buffers[buffer.0].place {
                     host.release(input);
                 }
             }
         }
         Ok(())
-    }
-}
-
-/// A thread does not hold on to more scratch than this once a kernel needs much less.
-const KEPT_SCRATCH: usize = 16 << 20;
-
-thread_local! {
-    static SCRATCH: RefCell<Memory> = RefCell::default();
-}
-
-impl Step {
-    /// Gives the first check that failed.
-    unsafe fn run(
-        &self,
-        arguments: &[i64],
-        scratch_bytes: usize,
-        tasks: Range<i64>,
-        is_first: bool,
-    ) -> Result<Option<usize>> {
-        SCRATCH.with_borrow_mut(|scratch| {
-            if !scratch.holds(scratch_bytes)
-                || scratch.holds(KEPT_SCRATCH.max(scratch_bytes.saturating_mul(2)))
-            {
-                *scratch = Memory::new(scratch_bytes)?;
-            }
-            let status = scratch.start().cast::<usize>();
-            let [arguments, scratch] = [arguments.as_ptr().expose_provenance(), status.expose_provenance()]
-                .map(|address| address as i64);
-            // SAFETY: the scratch is aligned and large enough. The rest is the caller's promise.
-            let status = unsafe {
-                if is_first {
-                    status.cast::<u8>().write_bytes(0, HEADER);
-                }
-                status.write(self.checks.len());
-                self.code.call([arguments, scratch, tasks.start, tasks.end]);
-                status.read()
-            };
-            Ok((status < self.checks.len()).then_some(status))
-        })
     }
 }

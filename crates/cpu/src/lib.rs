@@ -7,8 +7,11 @@
 mod code;
 mod executable;
 mod interpret;
+mod launch;
 mod memory;
 mod pool;
+mod routine;
+mod sort;
 mod vectorize;
 mod vir;
 #[cfg(target_arch = "x86_64")]

@@ -1,7 +1,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use crate::{DType, Prim, Size};
+use crate::{DType, Error, Prim, Size};
 
 /// A tensor in a graph. Its methods and operators add nodes to the graph being traced: see [`crate::trace`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +73,18 @@ impl Graph {
     /// The node that computes the value, unless it is a parameter.
     pub fn producer(&self, value: Value) -> Option<&Node> {
         self.values[value.index()].1.map(|node| &self[node])
+    }
+
+    /// The error of the node if it is a check, or else of the first check within it.
+    pub fn first_check<'a>(&'a self, node: &'a Node) -> Option<&'a Arc<Error>> {
+        match &node.prim {
+            Prim::Check(error) => Some(error),
+            _ => node
+                .regions
+                .iter()
+                .flat_map(|region| self.nodes_of(region))
+                .find_map(|inner| self.first_check(inner)),
+        }
     }
 
     pub fn nodes_of<'a>(&'a self, region: &'a Region) -> impl DoubleEndedIterator<Item = &'a Node> {

@@ -5,6 +5,7 @@
 //! and results lie in memory, and the [`Guards`] under which it is valid.
 #![forbid(unsafe_code)]
 
+mod capture;
 mod dtype;
 mod error;
 pub mod evaluate;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use primfuse_aten::Site;
 use primfuse_ir::DType;
 
 /// A tensor's dtype, sizes and strides. Strides count elements and are not negative.
@@ -16,6 +17,7 @@ pub struct Layout {
 const INT: i64 = -1;
 const FLOAT: i64 = -2;
 const BOOL: i64 = -3;
+const MEASURED: i64 = -4;
 
 /// A function's arguments, added in order.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +40,7 @@ pub(crate) enum Parameter {
 pub(crate) enum Field {
     Tensor { dtype: DType, shape: Range<usize>, strides: Range<usize> },
     Int(usize),
+    Measured(Site, usize),
     Float,
     Bool,
 }
@@ -57,6 +60,11 @@ impl Arguments {
 
     pub fn int(&mut self, value: i64) {
         self.key.extend([INT, value]);
+    }
+
+    /// Adds the first output of a call that [`crate::Prepared::measures`]. The others are added after it.
+    pub fn measured(&mut self, site: Site, value: i64) {
+        self.key.extend([MEASURED, site.0, value]);
     }
 
     pub fn float(&mut self, value: f64) {
@@ -113,6 +121,7 @@ pub(crate) fn fields(key: &[i64]) -> impl Iterator<Item = Field> {
     std::iter::from_fn(move || {
         let (field, end) = match *key.get(position)? {
             INT => (Field::Int(position + 1), position + 2),
+            MEASURED => (Field::Measured(Site(key[position + 1]), position + 2), position + 3),
             FLOAT => (Field::Float, position + 1),
             BOOL => (Field::Bool, position + 1),
             dtype => {

@@ -1,6 +1,6 @@
 //! One plan of a graph: the way from ATen calls to machine code, for all shapes that its guards allow.
 
-use primfuse_aten::{Base, Decomposed, Graph, Input, Output, Refusal, decompose};
+use primfuse_aten::{Base, Decomposed, Graph, Input, Output, Refusal, Site, decompose};
 use primfuse_cpu::{Executable, Isa};
 use primfuse_ir::{Destination, Size, TensorType};
 
@@ -15,6 +15,7 @@ pub(crate) struct Compiled {
     /// The program's parameters, without the seed.
     pub parameters: Vec<Parameter>,
     pub takes_seed: bool,
+    pub measures: Option<Site>,
     /// With their strides, unless they overwrite an input.
     pub results: Vec<(TensorType, Option<Vec<Size>>)>,
     pub outputs: Vec<Output>,
@@ -24,8 +25,8 @@ pub(crate) struct Parameter {
     /// Its number among the graph's inputs.
     pub input: usize,
     pub written: bool,
-    /// Whether an output is this input or a view of it.
-    pub returned: bool,
+    /// Whether an output is this input or a view of it, or the graph is yet to run on it.
+    pub is_needed_later: bool,
 }
 
 impl Compiled {
@@ -41,15 +42,19 @@ impl Compiled {
         let inputs = pattern.inputs(key);
         let mut decomposed = decompose(graph, &inputs, guards)?;
         decomposed.program.inputs_overlap = inputs_overlap;
-        free_private_layouts(&mut decomposed, &tracing.private_outputs);
+        if decomposed.measures.is_none() {
+            free_private_layouts(&mut decomposed, &tracing.private_outputs);
+        }
 
-        let Decomposed { program, takes_seed, outputs } = decomposed;
+        let Decomposed { program, takes_seed, measures, outputs } = decomposed;
         let executable = Executable::compile(&program, Isa::best()).map_err(whole_graph)?;
-        let parameters = (0..inputs.len()).filter(|&input| !matches!(inputs[input], Input::Int(_)));
+        let parameters =
+            (0..inputs.len()).filter(|&input| !matches!(inputs[input], Input::Int(_) | Input::Measured(..)));
         let parameters = parameters.enumerate().map(|(number, input)| Parameter {
             input,
             written: program.destinations.contains(&Destination::Input(number)),
-            returned: outputs.iter().any(|output| base(output) == Some(Base::Input(input))),
+            is_needed_later: measures.is_some()
+                || outputs.iter().any(|output| base(output) == Some(Base::Input(input))),
         });
         let parameters = parameters.collect();
         let types = program.graph.body.results.iter().map(|&result| program.graph[result].clone());
@@ -57,7 +62,10 @@ impl Compiled {
         for (number, strides) in executable.plan().result_strides() {
             results[number].1 = Some(strides.to_vec());
         }
-        Ok((Self { pattern, inputs_overlap, executable, parameters, takes_seed, results, outputs }, symbols))
+        Ok((
+            Self { pattern, inputs_overlap, executable, parameters, takes_seed, measures, results, outputs },
+            symbols,
+        ))
     }
 
     /// The values of the symbols, if this plan serves arguments with this metadata.

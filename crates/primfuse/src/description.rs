@@ -30,7 +30,7 @@ impl Prepared {
         let accesses = |buffers: Vec<BufferId>| {
             buffers.into_iter().filter_map(|buffer| self.access(buffer, &fields)).collect()
         };
-        let kernels = self.compiled.executable.plan().kernels.iter();
+        let kernels = self.compiled.executable.plan().steps.iter();
         kernels
             .map(|kernel| Kernel { reads: accesses(kernel.reads()), writes: accesses(kernel.writes()) })
             .collect()

@@ -16,7 +16,7 @@ pub use description::{Access, Kernel};
 pub use function::{Function, Tracing};
 pub use pattern::Dynamic;
 pub use prepared::{Output, Prepared};
-pub use primfuse_aten::{Argument, Base, Call, Graph, Refusal, is_supported, operators};
+pub use primfuse_aten::{Argument, Base, Call, Graph, Refusal, Site, is_supported, operators};
 pub use primfuse_cpu::{Host, Pool};
 pub use primfuse_ir::{DType, Error, ErrorKind, Result};
 pub use statistics::{Statistics, statistics};

@@ -29,8 +29,13 @@ impl Pattern {
     pub fn generalize(key: &[i64], dynamic: &[Dynamic]) -> (Pattern, Guards) {
         let pattern = Pattern { words: key.iter().map(|&word| word.into()).collect(), sources: Vec::new() };
         let mut builder = Builder { key, pattern, guards: Guards::default() };
-        for (field, dynamic) in fields(key).zip(dynamic) {
+        let (fixed, kept) = (Dynamic::default(), Dynamic { sizes: vec![0], ..Dynamic::default() });
+        let mut is_measured = false;
+        for (number, field) in fields(key).enumerate() {
+            is_measured |= matches!(field, Field::Measured(..));
+            let dynamic = if is_measured { &kept } else { dynamic.get(number).unwrap_or(&fixed) };
             match field {
+                Field::Measured(_, word) => builder.vary(word),
                 Field::Int(word) if dynamic.value => builder.vary(word),
                 Field::Tensor { shape, strides, .. } => builder.tensor(shape.start, strides.start, dynamic),
                 _ => {}
@@ -48,6 +53,7 @@ impl Pattern {
                 strides: self.words[strides].to_vec(),
             },
             Field::Int(word) => Input::Int(self.words[word].clone()),
+            Field::Measured(site, word) => Input::Measured(site, self.words[word].clone()),
             Field::Float => Input::Float,
             Field::Bool => Input::Bool,
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use primfuse_aten::{self as aten, Base};
+use primfuse_aten::{self as aten, Base, Site};
 use primfuse_cpu::{Host, Instance, Pool};
 use primfuse_ir::{Result, Size};
 
@@ -95,6 +95,12 @@ impl Prepared {
         self.compiled.takes_seed
     }
 
+    /// Set if a run only finds a size that depends on elements. Add its outputs to the arguments, the first with
+    /// [`Arguments::measured`], prepare the call again, and run that with the same seed.
+    pub fn measures(&self) -> Option<Site> {
+        self.compiled.measures
+    }
+
     /// Whether a run changes the contents of this input.
     pub fn writes(&self, input: usize) -> bool {
         self.compiled.parameters.iter().any(|parameter| parameter.input == input && parameter.written)
@@ -148,7 +154,9 @@ impl Host for ByInput<'_> {
 
     fn release(&mut self, parameter: usize) {
         let parameter = self.compiled.parameters.get(parameter);
-        if let Some(parameter) = parameter.filter(|parameter| !parameter.written && !parameter.returned) {
+        if let Some(parameter) =
+            parameter.filter(|parameter| !parameter.written && !parameter.is_needed_later)
+        {
             self.host.release(parameter.input);
         }
     }

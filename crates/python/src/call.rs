@@ -1,6 +1,6 @@
 //! One call of a compiled graph: reads the arguments, serves the kernels' requests and makes the outputs.
 
-use primfuse::{Arguments, Base, Error, ErrorKind, Host, Output, Pool, Prepared};
+use primfuse::{Arguments, Base, Error, ErrorKind, Host, Output, Pool, Prepared, Site};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList};
@@ -15,12 +15,13 @@ pub struct Inputs<'py> {
     objects: Vec<Option<Bound<'py, PyAny>>>,
     /// The kernels use a copy of each lazily negated input.
     stand_ins: Vec<(usize, Bound<'py, PyAny>)>,
+    seed: Option<i64>,
 }
 
 impl<'py> Inputs<'py> {
     pub fn with_capacity(count: usize) -> Self {
         let arguments = Arguments::with_capacity(count);
-        Self { arguments, objects: Vec::with_capacity(count), stand_ins: Vec::new() }
+        Self { arguments, objects: Vec::with_capacity(count), stand_ins: Vec::new(), seed: None }
     }
 
     /// Adds the object, unless it is neither a plain CPU tensor nor a number.
@@ -51,39 +52,47 @@ impl<'py> Inputs<'py> {
         self.objects.push(Some(object.clone()));
         Ok(true)
     }
-}
 
-/// Runs what was prepared for these inputs, and gives the graph's outputs.
-#[allow(unsafe_code)]
-pub fn run<'py>(
-    py: Python<'py>,
-    torch: &Torch,
-    prepared: &Prepared,
-    inputs: Inputs<'py>,
-) -> PyResult<Bound<'py, PyList>> {
-    let Inputs { mut arguments, objects, stand_ins } = inputs;
-    let seed = if prepared.takes_seed() { torch.draw_seed(py)? } else { 0 };
-    let results = vec![None; prepared.results().len()];
-    let mut call = Call { py, torch, prepared, inputs: objects, results, failure: None };
-    // SAFETY: `arguments` describes tensors that `call` holds until they are released, or that `stand_ins`
-    // holds. `call` allocates each result with its prepared layout, and holds it.
-    let outcome = unsafe { prepared.run(&mut arguments, seed, &mut call) };
-    if let Some(failure) = call.failure.take() {
-        return Err(failure);
+    /// Runs what was prepared for these inputs, and gives the outputs.
+    #[allow(unsafe_code)]
+    pub fn run(
+        &mut self,
+        py: Python<'py>,
+        torch: &Torch,
+        prepared: &Prepared,
+    ) -> PyResult<Bound<'py, PyList>> {
+        if prepared.takes_seed() && self.seed.is_none() {
+            self.seed = Some(torch.draw_seed(py)?);
+        }
+        let results = vec![None; prepared.results().len()];
+        let mut call = Call { py, torch, prepared, inputs: &mut self.objects, results, failure: None };
+        // SAFETY: the arguments describe tensors that `call` holds until they are released, or that `stand_ins`
+        // holds. `call` allocates each result with its prepared layout, and holds it.
+        let outcome = unsafe { prepared.run(&mut self.arguments, self.seed.unwrap_or(0), &mut call) };
+        if let Some(failure) = call.failure.take() {
+            return Err(failure);
+        }
+        outcome.map_err(|error| exception(py, torch, error))?;
+        for (input, stand_in) in self.stand_ins.iter().filter(|(input, _)| prepared.writes(*input)) {
+            call.base(Base::Input(*input))?.call_method0("detach")?.call_method1("copy_", (stand_in,))?;
+        }
+        let outputs: PyResult<Vec<_>> = prepared.outputs().iter().map(|output| call.output(output)).collect();
+        PyList::new(py, outputs?)
     }
-    outcome.map_err(|error| exception(py, torch, error))?;
-    for (input, stand_in) in stand_ins.iter().filter(|(input, _)| prepared.writes(*input)) {
-        call.base(Base::Input(*input))?.call_method0("detach")?.call_method1("copy_", (stand_in,))?;
+
+    /// Adds the outputs of a run that only measured a size.
+    pub fn push_measured(&mut self, torch: &Torch, site: Site, outputs: &Bound<'py, PyList>) -> PyResult<()> {
+        self.arguments.measured(site, outputs.get_item(0)?.extract()?);
+        self.objects.push(None);
+        outputs.iter().skip(1).try_for_each(|tensor| self.push(torch, &tensor).map(drop))
     }
-    let outputs: PyResult<Vec<_>> = prepared.outputs().iter().map(|output| call.output(output)).collect();
-    PyList::new(py, outputs?)
 }
 
 struct Call<'a, 'py> {
     py: Python<'py>,
     torch: &'a Torch,
     prepared: &'a Prepared,
-    inputs: Vec<Option<Bound<'py, PyAny>>>,
+    inputs: &'a mut [Option<Bound<'py, PyAny>>],
     results: Vec<Option<Bound<'py, PyAny>>>,
     /// An exception from PyTorch, to be raised as it is.
     failure: Option<PyErr>,

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::call::{self, Inputs};
+use crate::call::Inputs;
 use crate::errors::exception;
 use crate::import::{self, PlainCall};
 use crate::torch::Torch;
@@ -59,21 +59,27 @@ impl Segment {
         }
         let torch = Torch::get(py)?;
         let hand_back = |call: Option<usize>, reason: String| self.hand_back.bind(py).call1((call, reason));
-        let inputs = match self.read(torch, arguments)? {
+        let mut inputs = match self.read(torch, arguments)? {
             Ok(inputs) => inputs,
             Err(reason) => return hand_back(None, reason)?.call1((arguments,)),
         };
-        match self.function.prepare(&inputs.arguments) {
-            Ok(prepared) => {
-                arguments.del_slice(0, arguments.len())?;
-                call::run(py, torch, &prepared, inputs).map(Bound::into_any)
+        loop {
+            match self.function.prepare(&inputs.arguments) {
+                Ok(prepared) => {
+                    let Some(site) = prepared.measures() else {
+                        arguments.del_slice(0, arguments.len())?;
+                        return inputs.run(py, torch, &prepared).map(Bound::into_any);
+                    };
+                    let outputs = inputs.run(py, torch, &prepared)?;
+                    inputs.push_measured(torch, site, &outputs)?;
+                }
+                Err(Refusal { call, error }) if error.kind == ErrorKind::Unsupported => {
+                    drop(inputs);
+                    let replacement = hand_back(call, error.message)?.unbind();
+                    return self.replacement.get_or_init(|| replacement).bind(py).call1((arguments,));
+                }
+                Err(refusal) => return Err(exception(py, torch, refusal.error)),
             }
-            Err(Refusal { call, error }) if error.kind == ErrorKind::Unsupported => {
-                drop(inputs);
-                let replacement = hand_back(call, error.message)?.unbind();
-                self.replacement.get_or_init(|| replacement).bind(py).call1((arguments,))
-            }
-            Err(refusal) => Err(exception(py, torch, refusal.error)),
         }
     }
 

@@ -143,7 +143,10 @@ impl Fuser<'_> {
 
     fn try_merge(&mut self, earlier: usize, later: usize, saved: i64) -> Option<usize> {
         let (first, second) = (&self.order[earlier], &self.order[later]);
-        if first.group.stages.len() + second.group.stages.len() > MAX_STAGES || self.is_fenced(first, second)
+        let has_routine = [first, second].iter().any(|own| own.group.stages[0].routine.is_some());
+        if has_routine
+            || first.group.stages.len() + second.group.stages.len() > MAX_STAGES
+            || self.is_fenced(first, second)
         {
             return None;
         }

@@ -7,6 +7,8 @@
 //! 5. `contraction` gives each sum of products its register tile, and packs its operands where that pays.
 //! 6. `nest` orders, merges and coalesces the loops within a tile, and picks the axis to vectorise.
 //!
+//! Sorts, and branches and loops over whole tensors, pass through as `routine`s, and fuse with nothing.
+//!
 //! No pass knows an operator by name, an instruction set or the number of threads. A plan is valid wherever
 //! its guards hold, and every loop in it runs at least once.
 #![forbid(unsafe_code)]
@@ -23,24 +25,23 @@ mod outer;
 mod plan;
 mod prefetch;
 mod print;
+mod routine;
 mod stage;
 mod target;
 mod tile;
 
 pub use body::{Body, Combine, Expr, Operand, Reduction, Sink};
 pub use cost::of_elementwise as cost_of;
-pub use plan::{Address, Buffer, BufferId, Jam, Kernel, Loop, Nest, NestKind, Place, Plan, Statement};
-use primfuse_ir::{Program, Result};
+pub use plan::{
+    Address, Buffer, BufferId, Jam, Kernel, Loop, Nest, NestKind, Place, Plan, Routine, RoutineKind,
+    Statement, Step,
+};
+use primfuse_ir::Program;
 
-pub fn schedule(program: &Program) -> Result<Plan> {
+pub fn schedule(program: &Program) -> Plan {
     let mut axes = axes::Axes::new(program.guards.clone());
-    let (stages, mut tensors) = lower::lower(program, &mut axes)?;
+    let (stages, mut tensors) = lower::lower(program, &mut axes);
     let groups = fuse::fuse(stages, &tensors, &mut axes, program.inputs_overlap);
-    let kernels = tile::kernels(groups, &mut tensors, &mut axes);
-    Ok(Plan {
-        definitions: axes.definitions(),
-        guards: axes.guards,
-        buffers: tensors.into_buffers(),
-        kernels,
-    })
+    let steps = tile::steps(&program.graph, groups, &mut tensors, &mut axes);
+    Plan { definitions: axes.definitions(), guards: axes.guards, buffers: tensors.into_buffers(), steps }
 }

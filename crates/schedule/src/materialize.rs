@@ -103,8 +103,12 @@ impl Estimate {
 
 /// The live nodes that become stages, in order, and whether a contraction reads each.
 pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a Node, bool)> {
-    let mut is_result = vec![false; graph.value_count()];
-    graph.body.results.iter().for_each(|result| is_result[result.index()] = true);
+    // The caller reads the results from memory, and an inner plan what it captures.
+    let mut is_read_whole = vec![false; graph.value_count()];
+    graph.body.results.iter().for_each(|result| is_read_whole[result.index()] = true);
+    for node in graph.nodes_of(&graph.body).filter(|node| matches!(node.prim, Prim::If | Prim::While)) {
+        graph.captured(&node.regions).iter().for_each(|value| is_read_whole[value.index()] = true);
+    }
     let elements = |value: Value| {
         graph[value].shape.iter().map(|extent| guards.hint(extent)).fold(1, i64::saturating_mul)
     };
@@ -119,7 +123,7 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
         let estimate = Estimate::of(graph, node, elements, &as_operand);
         let must = is_always_stored(node)
             || estimate.depth > if estimate.footprint < elements { 4 * MAX_DEPTH } else { MAX_DEPTH }
-            || node.results.iter().any(|result| is_result[result.index()]);
+            || node.results.iter().any(|result| is_read_whole[result.index()]);
         node.results
             .iter()
             .for_each(|&result| as_operand[result.index()] = if must { loaded(result) } else { estimate });
@@ -127,12 +131,12 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
     }
 
     let mut demands: Vec<Demand> =
-        is_result.iter().map(|&is| if is { Demand::Shared } else { Demand::Dead }).collect();
+        is_read_whole.iter().map(|&is| if is { Demand::Shared } else { Demand::Dead }).collect();
     let mut stored = Vec::new();
     for (position, (node, must, estimate, elements)) in candidates.into_iter().enumerate().rev() {
         let mut demand =
             node.results.iter().map(|result| demands[result.index()]).fold(Demand::Dead, Demand::and);
-        if demand == Demand::Dead && !matches!(node.prim, Prim::Check(_)) {
+        if demand == Demand::Dead && graph.first_check(node).is_none() {
             continue;
         }
         if must || !node.prim.is_view() && estimate.is_worth_storing(demand, elements) {
@@ -150,7 +154,9 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
                     Demand::Once(position, 0)
                 }
                 (Prim::Gather { .. }, _) if number == 0 => Demand::Repeated,
-                (Prim::Concat { .. } | Prim::UpdateSlice { .. }, _) => Demand::Once(position, number),
+                (Prim::Concat { .. } | Prim::UpdateSlice { .. } | Prim::While, _) => {
+                    Demand::Once(position, number)
+                }
                 (Prim::Scatter { .. }, _) => Demand::Once(position, number.min(1)),
                 (prim, Demand::Once(..)) if prim.is_view() => Demand::Once(position, 0),
                 _ => demand,

@@ -6,7 +6,7 @@ use primfuse_ir::{DType, Guards, Origin, Size, Symbol};
 
 use crate::Body;
 
-/// Kernels that run one after the other.
+/// Steps that run one after the other.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The program's guards, and what scheduling assumed.
@@ -14,7 +14,59 @@ pub struct Plan {
     /// Further symbols that are the same throughout a call, in order.
     pub definitions: Vec<(Symbol, Size)>,
     pub buffers: Vec<Buffer>,
-    pub kernels: Vec<Kernel>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Kernel(Kernel),
+    Routine(Routine),
+}
+
+/// Work on whole buffers that no loop nest describes.
+#[derive(Clone, Debug)]
+pub struct Routine {
+    pub kind: RoutineKind,
+    pub reads: Vec<BufferId>,
+    pub writes: Vec<BufferId>,
+    pub origin: Arc<Origin>,
+}
+
+#[derive(Clone, Debug)]
+pub enum RoutineKind {
+    /// [`primfuse_ir::Prim::Sort`], from one contiguous buffer to another.
+    Sort { rows: Size, length: Size, start: Size, count: Size },
+    /// Runs the first plan if the first buffer that it reads is true, else the second. The other buffers are the
+    /// plan's inputs and results.
+    If(Box<[Plan; 2]>),
+    /// Runs the second plan while the first gives true. Their inputs are what it reads, which starts with what
+    /// it writes.
+    While(Box<[Plan; 2]>),
+}
+
+impl Routine {
+    pub fn plans(&self) -> &[Plan] {
+        match &self.kind {
+            RoutineKind::Sort { .. } => &[],
+            RoutineKind::If(plans) | RoutineKind::While(plans) => &plans[..],
+        }
+    }
+}
+
+impl Step {
+    pub fn reads(&self) -> Vec<BufferId> {
+        match self {
+            Step::Kernel(kernel) => distinct(kernel.nests().into_iter().flat_map(|nest| nest.body.loads())),
+            Step::Routine(routine) => routine.reads.clone(),
+        }
+    }
+
+    pub fn writes(&self) -> Vec<BufferId> {
+        match self {
+            Step::Kernel(kernel) => distinct(kernel.nests().into_iter().flat_map(|nest| nest.body.stores())),
+            Step::Routine(routine) => routine.writes.clone(),
+        }
+    }
 }
 
 /// An index into [`Plan::buffers`].
@@ -127,6 +179,15 @@ impl Nest {
 }
 
 impl Plan {
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.steps.iter().filter_map(|step| if let Step::Kernel(kernel) = step { Some(kernel) } else { None })
+    }
+
+    pub fn routines(&self) -> impl Iterator<Item = &Routine> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Step::Routine(routine) = step { Some(routine) } else { None })
+    }
     /// Whether the symbol is the same throughout a call. All others belong to a kernel.
     pub fn is_fixed(&self, symbol: Symbol) -> bool {
         (symbol.0 as usize) < self.guards.hints().len()
@@ -169,14 +230,6 @@ impl Kernel {
         let mut nests = Vec::new();
         collect(&self.body, &mut nests);
         nests
-    }
-
-    pub fn reads(&self) -> Vec<BufferId> {
-        distinct(self.nests().into_iter().flat_map(|nest| nest.body.loads()))
-    }
-
-    pub fn writes(&self) -> Vec<BufferId> {
-        distinct(self.nests().into_iter().flat_map(|nest| nest.body.stores()))
     }
 }
 

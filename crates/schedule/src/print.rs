@@ -4,19 +4,19 @@ use std::fmt::{self, Display, Formatter};
 
 use primfuse_ir::Elementwise;
 
-use crate::{Address, Combine, Expr, Nest, NestKind, Operand, Place, Plan, Sink, Statement};
+use crate::{
+    Address, BufferId, Combine, Expr, Kernel, Nest, NestKind, Operand, Place, Plan, Routine, RoutineKind,
+    Sink, Statement, Step,
+};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.definitions.iter().try_for_each(|(symbol, size)| writeln!(f, "{symbol} = {size}"))?;
-        for (number, kernel) in self.kernels.iter().enumerate() {
-            let mut operators: Vec<&str> =
-                kernel.origins.iter().map(|origin| origin.operator.as_str()).collect();
-            operators.dedup();
-            operators.retain(|operator| !operator.is_empty());
-            writeln!(f, "kernel {number} [{}]", operators.join(", "))?;
-            writeln!(f, "  parallel {} < {}", kernel.task, kernel.tasks)?;
-            self.write_statements(f, &kernel.body, 2)?;
+        for (number, step) in self.steps.iter().enumerate() {
+            match step {
+                Step::Kernel(kernel) => self.write_kernel(f, number, kernel)?,
+                Step::Routine(routine) => self.write_routine(f, number, routine)?,
+            }
         }
         Ok(())
     }
@@ -41,13 +41,47 @@ fn line(f: &mut Formatter<'_>, depth: usize, text: impl Display) -> fmt::Result 
 }
 
 impl Plan {
-    fn element(&self, Address { buffer, offset }: &Address) -> String {
+    fn buffer(&self, buffer: BufferId) -> String {
         match self.buffers[buffer.0].place {
-            Place::Input(number) => format!("input{number}[{offset}]"),
-            Place::Result(number) => format!("result{number}[{offset}]"),
-            Place::Temporary => format!("temporary{}[{offset}]", buffer.0),
-            Place::Scratch => format!("scratch{}[{offset}]", buffer.0),
+            Place::Input(number) => format!("input{number}"),
+            Place::Result(number) => format!("result{number}"),
+            Place::Temporary => format!("temporary{}", buffer.0),
+            Place::Scratch => format!("scratch{}", buffer.0),
         }
+    }
+
+    fn element(&self, Address { buffer, offset }: &Address) -> String {
+        format!("{}[{offset}]", self.buffer(*buffer))
+    }
+
+    fn write_kernel(&self, f: &mut Formatter<'_>, number: usize, kernel: &Kernel) -> fmt::Result {
+        let mut operators: Vec<&str> = kernel.origins.iter().map(|origin| origin.operator.as_str()).collect();
+        operators.dedup();
+        operators.retain(|operator| !operator.is_empty());
+        writeln!(f, "kernel {number} [{}]", operators.join(", "))?;
+        writeln!(f, "  parallel {} < {}", kernel.task, kernel.tasks)?;
+        self.write_statements(f, &kernel.body, 2)
+    }
+
+    fn write_routine(&self, f: &mut Formatter<'_>, number: usize, routine: &Routine) -> fmt::Result {
+        writeln!(f, "routine {number} [{}]", routine.origin.operator)?;
+        let [reads, writes] =
+            [&routine.reads, &routine.writes].map(|own| list(own.iter().map(|&id| self.buffer(id))));
+        let headings = match &routine.kind {
+            RoutineKind::Sort { rows, length, start, count } => {
+                return writeln!(
+                    f,
+                    "  {writes} = sort({reads}), {rows} rows of {length}, {count} from {start}"
+                );
+            }
+            RoutineKind::If(_) => ["if", "else"],
+            RoutineKind::While(_) => ["while", "do"],
+        };
+        writeln!(f, "  {writes} from {reads}")?;
+        headings.iter().zip(routine.plans()).try_for_each(|(heading, plan)| {
+            line(f, 1, heading)?;
+            plan.to_string().lines().try_for_each(|text| line(f, 2, text))
+        })
     }
 
     fn write_statements(&self, f: &mut Formatter<'_>, statements: &[Statement], depth: usize) -> fmt::Result {

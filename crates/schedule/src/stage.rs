@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use primfuse_ir::{DType, Origin, Size};
+use primfuse_ir::{DType, Node, Origin, Size};
 
 use crate::axes::{Axes, Axis};
 use crate::{Address, Body, Buffer, BufferId, Place, cost};
@@ -93,6 +93,8 @@ pub(crate) struct Stage {
     pub ordered: bool,
     pub body: Body<Element>,
     pub origins: Vec<Arc<Origin>>,
+    /// The node, if it is no loop nest. The body then only names the buffers that it reads and writes, in order.
+    pub routine: Option<Node>,
 }
 
 impl Stage {

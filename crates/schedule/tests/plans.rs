@@ -31,7 +31,7 @@ fn plan(overwritten: Option<usize>, build: impl FnOnce() -> Value) -> String {
     let fresh = Destination::Fresh { strides: strides(&graph.body.results[0]) };
     let destinations = vec![overwritten.map_or(fresh, Destination::Input)];
     let program = Program { graph, guards, input_strides, destinations, inputs_overlap: false };
-    primfuse_schedule::schedule(&program).unwrap().to_string()
+    primfuse_schedule::schedule(&program).to_string()
 }
 
 fn softmax(x: Value) -> Value {

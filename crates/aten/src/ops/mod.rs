@@ -55,6 +55,7 @@ mod prelude {
     pub use crate::elementwise::formula;
     pub(crate) use crate::error::{bail, ensure, error, require};
     pub use crate::layout::{Layout, MemoryFormat};
+    pub use crate::measure::measure;
     pub use crate::promotion::{Promotion, computed, default_dtype, result_type};
     pub use crate::scalar::Scalar;
     pub use crate::shape::{Ask, check_expands, check_extents, hints, index_dtype, same_sizes};

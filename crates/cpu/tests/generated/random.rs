@@ -10,6 +10,7 @@ mod movement;
 mod products;
 mod reductions;
 mod results;
+mod routines;
 mod shapes;
 mod sources;
 mod updates;
@@ -232,6 +233,29 @@ fn updates_in_place() {
             if one_in(2) {
                 generator.overwrite_inputs(updates::updated);
             }
+        })
+    });
+}
+
+#[test]
+fn sorts_branches_and_loops() {
+    let signatures = signatures();
+    let steps: &[(usize, Step)] = &[
+        (3, routines::sort),
+        (1, routines::formula),
+        (2, routines::branch),
+        (2, routines::recurrence),
+        (2, arithmetic::everyday),
+        (1, arithmetic::check),
+        (1, movement::transpose),
+        (1, updates::update_slice),
+    ];
+    runner::run("random::sorts_branches_and_loops", 400, &[1, 3], |seed| {
+        let extents = if seed % 10 == 9 { shapes::large(1 << 12) } else { shapes::small() };
+        program(&signatures, seed % 3 == 0, extents.iter().product(), |generator| {
+            let shape = generator.sizes(&extents);
+            generator.input(any_dtype(), &shape);
+            (0..fastrand::usize(1..=4)).for_each(|_| generator.step(steps));
         })
     });
 }

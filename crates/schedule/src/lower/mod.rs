@@ -2,12 +2,13 @@
 
 mod in_place;
 mod inline;
+mod routine;
 
 use std::sync::Arc;
 
 use primfuse_ir::{
-    Binary, Coordinate, DType, Destination, Elementwise, Error, ErrorKind, Graph, Literal, Node, Origin,
-    Prim, Program, Region, Result, Size, TensorType, Value, contiguous_strides, trace,
+    Binary, Coordinate, DType, Destination, Elementwise, Graph, Literal, Node, Origin, Prim, Program, Region,
+    Size, TensorType, Value, contiguous_strides, trace,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,7 +20,7 @@ use crate::target::LANES;
 use crate::{BufferId, Combine, Expr, Operand, Place, Reduction, Sink, materialize};
 
 /// The stages in an order in which they can run. The inputs are the first tensors.
-pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, Tensors)> {
+pub(crate) fn lower(program: &Program, axes: &mut Axes) -> (Vec<Stage>, Tensors) {
     let graph = &program.graph;
     let mut lowering = Lowering {
         graph,
@@ -50,13 +51,13 @@ pub(crate) fn lower(program: &Program, axes: &mut Axes) -> Result<(Vec<Stage>, T
         }
     }
     for (node, is_factor) in materialize::stored_nodes(graph, &program.guards) {
-        lowering.node(node, is_factor)?;
+        lowering.node(node, is_factor);
     }
     for (value, buffer) in copies {
         lowering.copy(value, buffer, |_| {});
     }
     lowering.overwrite_inputs(program);
-    Ok((lowering.stages, lowering.tensors))
+    (lowering.stages, lowering.tensors)
 }
 
 #[derive(Default)]
@@ -115,7 +116,7 @@ impl Lowering<'_> {
     fn finish(&mut self, sinks: Vec<Sink<Element>>, reduced: Vec<Axis>) {
         let StageInProgress { axes, ordered, mut builder, origins, .. } = std::mem::take(&mut self.current);
         builder.body.sinks = sinks;
-        let mut stage = Stage { axes, reduced, ordered, body: builder.body, origins };
+        let mut stage = Stage { axes, reduced, ordered, body: builder.body, origins, routine: None };
         stage.resolve(self.axes);
         let is_laid_out = |tensor: &Tensor| tensor.strides.len() == tensor.shape.len();
         let known = stage.body.accesses().filter(|element| is_laid_out(&self.tensors[element.buffer]));
@@ -135,15 +136,12 @@ impl Lowering<'_> {
         self.stages.push(stage);
     }
 
-    fn node(&mut self, node: &Node, is_factor: bool) -> Result<()> {
+    fn node(&mut self, node: &Node, is_factor: bool) {
         let graph = self.graph;
         let buffer = |&value| self.results.get(&value).copied().unwrap_or_else(|| self.temporary(value));
         let buffers: Vec<BufferId> = node.results.iter().map(buffer).collect();
         match &node.prim {
-            Prim::If | Prim::While => {
-                let message = format!("`{}` needs control flow over whole tensors", node.origin.operator);
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
+            Prim::Sort { .. } | Prim::If | Prim::While => self.routine(node, &buffers),
             Prim::Reduce { dims, identity } => {
                 let combine = if is_float_sum(graph, &node.regions[0]) {
                     Combine::FloatSum
@@ -210,7 +208,6 @@ impl Lowering<'_> {
             // What takes no operands is cheaper to compute again than to load.
             self.stored[result.index()] = (!node.operands.is_empty()).then_some(buffer);
         }
-        Ok(())
     }
 
     /// Stores the value in the buffer, each element at the index that `displace` makes of its own.

@@ -9,33 +9,38 @@ mod sizes;
 
 use std::sync::Arc;
 
-use primfuse_ir::{Origin, Size, Symbol};
+use primfuse_ir::{Graph, Origin, Size, Symbol};
 use rustc_hash::FxHashMap;
 
 use self::scratch::LocalIndex;
 use crate::axes::{Axes, Axis};
 use crate::contraction::{self, Strategy};
 use crate::fuse::Group;
+use crate::routine::routine;
 use crate::stage::{Element, Stage, Tensors};
-use crate::{BufferId, Kernel, Loop, Nest, NestKind, Statement, nest, prefetch};
+use crate::{BufferId, Kernel, Loop, Nest, NestKind, Statement, Step, nest, prefetch};
 
-pub(crate) fn kernels(groups: Vec<Group>, tensors: &mut Tensors, axes: &mut Axes) -> Vec<Kernel> {
+pub(crate) fn steps(graph: &Graph, groups: Vec<Group>, tensors: &mut Tensors, axes: &mut Axes) -> Vec<Step> {
     let mut users: FxHashMap<BufferId, Option<usize>> = FxHashMap::default();
     for (number, group) in groups.iter().enumerate() {
         for element in group.stages.iter().flat_map(|stage| stage.body.accesses()) {
             users.entry(element.buffer).or_insert(Some(number)).take_if(|user| *user != number);
         }
     }
-    let mut kernels = Vec::new();
+    let mut steps = Vec::new();
     for group in groups {
+        if let Some(node) = &group.stages[0].routine {
+            steps.push(Step::Routine(routine(graph, &group.stages[0], node, tensors, axes)));
+            continue;
+        }
         let (kernel, mergers) =
             Tiler::new(group, tensors, axes).into_kernel(&|buffer| users[&buffer].is_some());
-        kernels.push(kernel);
+        steps.push(Step::Kernel(kernel));
         for merger in mergers {
-            kernels.push(Tiler::new(merger, tensors, axes).into_kernel(&|_| false).0);
+            steps.push(Step::Kernel(Tiler::new(merger, tensors, axes).into_kernel(&|_| false).0));
         }
     }
-    kernels
+    steps
 }
 
 /// How an outer axis is cut. Within a tile, the axis itself counts from zero.

@@ -75,6 +75,7 @@ impl Tiler<'_> {
                 partials.iter().map(move |&buffer| Element { buffer, index: index.clone() })
             };
             let stage_of = |axes, reduced, body| Stage {
+                routine: None,
                 axes,
                 reduced,
                 ordered: false,
