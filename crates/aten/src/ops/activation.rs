@@ -4,6 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::compare::clamp;
 use super::prelude::*;
+use crate::layout;
+use crate::shape::broadcast;
 
 #[aten(pointwise = Numbers)]
 pub fn relu(x: Tensor) -> Tensor {
@@ -36,6 +38,30 @@ fn leaky_relu_backward(
         require(negative_slope.ge(0), || error!(Runtime, "in place, a negative slope has no backward"))?;
     }
     Ok(x.gt(0).select(grad_output, grad_output * negative_slope).like_result_of(&[x, grad_output]))
+}
+
+/// These operands broadcast, but are not promoted.
+fn check_prelu(operands: &[Tensor]) -> Result<()> {
+    let dtype = operands[0].dtype();
+    ensure!(operands.iter().all(|each| each.dtype() == dtype), Runtime, "all operands must be {dtype}");
+    operands.iter().try_fold(Vec::new(), |shape, each| broadcast(&shape, &each.shape()))?;
+    Promotion::Floats.apply(dtype).map(drop)
+}
+
+#[aten]
+fn _prelu_kernel(x: Tensor, weight: Tensor) -> Result<Tensor> {
+    check_prelu(&[x, weight])?;
+    Ok(x.gt(0).select(x, weight * x).like_result_of(&[x, weight]))
+}
+
+/// Autograd sums the weight's gradient afterwards.
+#[aten]
+fn _prelu_kernel_backward(grad_output: Tensor, x: Tensor, weight: Tensor) -> Result<[Tensor; 2]> {
+    let operands = [x, weight, grad_output];
+    check_prelu(&operands)?;
+    let by_input = x.gt(0).select(grad_output, weight * grad_output);
+    let by_weight = x.gt(0).select(0, x * grad_output).expand(&by_input.shape());
+    Ok([by_input, by_weight].map(|grad| grad.like_result_of(&operands)))
 }
 
 #[aten(pointwise = Floats)]
@@ -141,7 +167,7 @@ fn tanh_backward(grad_output: Tensor, output: Tensor) -> Tensor {
 
 /// The second result is `exp(-|x|)`, kept for the backward.
 #[aten(promote = Floats)]
-fn log_sigmoid_forward(x: Tensor) -> [Tensor; 2] {
+pub fn log_sigmoid_forward(x: Tensor) -> [Tensor; 2] {
     let buffer = (-x.abs()).exp();
     [x.min(0) - buffer.log1p(), buffer]
 }
@@ -160,6 +186,32 @@ fn silu(x: Tensor) -> Tensor {
 #[aten(pointwise = Floats)]
 fn silu_backward(grad_output: Tensor, x: Tensor) -> Tensor {
     grad_output * x.sigmoid() * x.fma(1 - x.sigmoid(), 1)
+}
+
+/// The wrapped dim, and the halves of `x` along it: the values and their gates.
+fn halves(x: Tensor, dim: i64) -> Result<(usize, [Tensor; 2])> {
+    ensure!(x.rank() > 0, Runtime, "glu does not support 0-dimensional tensors");
+    let dim = x.dim(dim)?;
+    ensure!(x.size(dim).modulo(2).equals(0), Runtime, "the halved dim {dim} must have an even size");
+    Promotion::Floats.apply(x.dtype())?;
+    let half = x.size(dim).floor_div(2);
+    Ok((dim, [0, 1].map(|n| x.slice(dim, &half * n, &half, 1))))
+}
+
+#[aten]
+fn glu(x: Tensor, #[default(-1)] dim: i64) -> Result<Tensor> {
+    let (_, [value, gate]) = halves(x, dim)?;
+    let shape = value.shape();
+    let strides = layout::elementwise(&shape, &[Layout::new(shape.clone(), x.layout().strides)]);
+    Ok((value * gate.sigmoid()).with_strides(strides))
+}
+
+#[aten]
+fn glu_backward(grad_output: Tensor, x: Tensor, dim: i64) -> Result<Tensor> {
+    let (dim, [value, gate]) = halves(x, dim)?;
+    grad_output.check_like("grad_output", x.dtype(), &value.shape())?;
+    let gate = gate.sigmoid();
+    Ok(Tensor::concat(&[gate * grad_output, (1 - gate) * gate * value * grad_output], dim))
 }
 
 /// `log(1 + exp(beta * x)) / beta`, and `x` itself where that would overflow.

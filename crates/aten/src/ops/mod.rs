@@ -12,6 +12,7 @@ mod copy;
 mod ctc;
 mod diagonal;
 mod distance;
+mod embedding_bag;
 mod factory;
 mod grid;
 mod index;
@@ -45,6 +46,7 @@ mod subscript;
 mod transformer;
 mod unfold;
 mod unpool;
+mod vector_norm;
 mod view;
 
 /// What operators are written with.

@@ -4,14 +4,14 @@ use super::norm::moments;
 use super::prelude::*;
 
 /// The dims to reduce. None and an empty list both mean all.
-fn reduced(x: Tensor, dim: Option<Vec<i64>>) -> Result<Vec<usize>> {
+pub fn reduced(x: Tensor, dim: Option<Vec<i64>>) -> Result<Vec<usize>> {
     match dim {
         Some(dims) if !dims.is_empty() => x.dims(&dims),
         _ => Ok((0..x.rank()).collect()),
     }
 }
 
-fn finish(result: Tensor, dims: &[usize], keepdim: bool) -> Tensor {
+pub fn finish(result: Tensor, dims: &[usize], keepdim: bool) -> Tensor {
     if keepdim { result } else { result.squeeze(dims) }
 }
 
@@ -29,6 +29,22 @@ fn sum(
 ) -> Result<Tensor> {
     let dims = reduced(x, dim)?;
     Ok(finish(to_total_dtype(x, dtype).sum(&dims), &dims, keepdim))
+}
+
+#[aten]
+fn nansum(
+    x: Tensor,
+    dim: Option<Vec<i64>>,
+    #[default(false)] keepdim: bool,
+    dtype: Option<DType>,
+) -> Result<Tensor> {
+    sum(if x.dtype().is_float() { x.is_nan().select(0, x) } else { x }, dim, keepdim, dtype)
+}
+
+#[aten(count_nonzero, count_nonzero.dim_IntList)]
+fn count_nonzero(x: Tensor, dim: Option<Vec<i64>>) -> Result<Tensor> {
+    let dims = reduced(x, dim)?;
+    Ok(x.to(DType::Bool).to(index_dtype(&x.count(&dims))).sum(&dims).squeeze(&dims).to(DType::I64))
 }
 
 #[aten(prod, prod.dim_int)]
@@ -114,6 +130,32 @@ fn deviation(
     Ok(std_mean(x, dim, correction, keepdim)?[0])
 }
 
+/// Declares the older overloads, where `unbiased` stands for a correction of 1.
+macro_rules! by_unbiased {
+    ($($operator:ident $corrected:ident $all:ident $along:ident -> $result:ty),*) => {$(
+        #[aten($operator)]
+        fn $all(x: Tensor, #[default(true)] unbiased: bool) -> Result<$result> {
+            $along(x, None, unbiased, false)
+        }
+
+        #[aten($operator.dim)]
+        fn $along(
+            x: Tensor,
+            dim: Option<Vec<i64>>,
+            #[default(true)] unbiased: bool,
+            #[default(false)] keepdim: bool,
+        ) -> Result<$result> {
+            $corrected(x, dim, Some(Scalar::of(i64::from(unbiased).into())), keepdim)
+        }
+    )*};
+}
+by_unbiased!(
+    var var var_of_all var_along -> Tensor,
+    std deviation std_of_all std_along -> Tensor,
+    var_mean var_mean var_mean_of_all var_mean_along -> [Tensor; 2],
+    std_mean std_mean std_mean_of_all std_mean_along -> [Tensor; 2]
+);
+
 /// The dims of a reduction that has no answer for no elements.
 fn occupied(x: Tensor, dim: Vec<i64>) -> Result<Vec<usize>> {
     ensure!(!dim.is_empty() || !x.is_empty(), Runtime, "an empty tensor needs a dim to reduce");
@@ -132,6 +174,12 @@ fn amax(x: Tensor, #[default([])] dim: Vec<i64>, #[default(false)] keepdim: bool
 fn amin(x: Tensor, #[default([])] dim: Vec<i64>, #[default(false)] keepdim: bool) -> Result<Tensor> {
     let dims = occupied(x, dim)?;
     Ok(finish(x.amin(&dims), &dims, keepdim))
+}
+
+#[aten]
+fn aminmax(x: Tensor, dim: Option<i64>, #[default(false)] keepdim: bool) -> Result<[Tensor; 2]> {
+    let dim = Vec::from_iter(dim);
+    Ok([amin(x, dim.clone(), keepdim)?, amax(x, dim, keepdim)?])
 }
 
 /// The extremes along one dim or over all, and where each first is. A NaN is the extreme.
@@ -200,40 +248,4 @@ fn logsumexp(x: Tensor, dim: Vec<i64>, #[default(false)] keepdim: bool) -> Resul
     let dims = reduced(x, Some(dim))?;
     let shift = x.amax(&dims).is_infinite().select(0, x.amax(&dims));
     Ok(finish((x - shift).exp().sum(&dims).log() + shift, &dims, keepdim))
-}
-
-#[aten]
-fn linalg_vector_norm(
-    x: Tensor,
-    #[default(2)] ord: Scalar,
-    dim: Option<Vec<i64>>,
-    #[default(false)] keepdim: bool,
-    dtype: Option<DType>,
-) -> Result<Tensor> {
-    let dtype = dtype.unwrap_or(Promotion::Floats.apply(x.dtype())?);
-    let widens = dtype == x.dtype() || (dtype.is_float() && dtype.bytes() > x.dtype().bytes());
-    ensure!(widens, Runtime, "dtype must be a float that holds all of {}", x.dtype());
-    let (dims, magnitude) = (reduced(x, dim)?, x.to(dtype).abs());
-    let has_identity = ord.ge(0) & ord.lt(f64::INFINITY);
-    require(has_identity | x.count(&dims).exceeds(0), || {
-        error!(Runtime, "an empty dim has no norm of this order")
-    })?;
-    let general =
-        if x.count(&dims).equals(1) { magnitude } else { magnitude.pow(ord).sum(&dims).pow(1.0 / ord) };
-    // Only one of these is left where the order is known.
-    let special = [
-        (0.0, magnitude.not_equal(0).to(dtype).sum(&dims)),
-        (1.0, magnitude.sum(&dims)),
-        (2.0, if x.count(&dims).equals(1) { magnitude } else { x.to(dtype).square().sum(&dims).sqrt() }),
-        (f64::INFINITY, magnitude.amax(&dims)),
-        (f64::NEG_INFINITY, magnitude.amin(&dims)),
-    ];
-    let norm = special.into_iter().fold(general, |other, (order, norm)| ord.equal(order).select(norm, other));
-    Ok(finish(norm, &dims, keepdim))
-}
-
-#[aten(_foreach_norm.Scalar)]
-fn foreach_norm(x: Vec<Tensor>, #[default(2)] ord: Scalar, dtype: Option<DType>) -> Result<Vec<Tensor>> {
-    ensure!(!x.is_empty(), Runtime, "a list must have at least one tensor");
-    x.into_iter().map(|each| linalg_vector_norm(each, ord, None, false, dtype)).collect()
 }

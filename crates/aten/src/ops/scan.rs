@@ -1,9 +1,10 @@
 //! Running totals along a dim.
 
-use primfuse_ir::{Binary, Literal, trace};
+use primfuse_ir::{Binary, Literal, Value, trace};
 
 use super::prelude::*;
 use super::reduce::to_total_dtype;
+use crate::tensor::extremes;
 
 /// Like eager, it carries float32 in float64.
 fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64) -> Result<Tensor> {
@@ -20,11 +21,57 @@ fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64
 }
 
 #[aten(cumsum, cumsum_)]
-fn cumsum(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
+pub fn cumsum(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
     cumulate(x, dim, dtype, Binary::Add, 0)
 }
 
 #[aten(cumprod, cumprod_)]
 fn cumprod(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
     cumulate(x, dim, dtype, Binary::Mul, 1)
+}
+
+/// The running extreme, and where it last was. A NaN is the extreme.
+fn running_extreme(x: Tensor, dim: i64, greatest: bool) -> Result<[Tensor; 2]> {
+    let dim = x.dim(dim)?;
+    if x.rank() == 0 || x.is_empty() {
+        return Ok([x, Tensor::full(0, DType::I64, &x.shape())]);
+    }
+    let (held, index) = (computed(x.dtype()), index_dtype(&x.size(dim)));
+    let operands = [x.to(held).value(), trace::iota(index, &x.shape(), dim)];
+    let identity = [extremes(held)[usize::from(!greatest)], Literal::from_i64(index, 0)];
+    let found = trace::scan(&operands, dim, &identity, |best, next| {
+        let wins = if greatest { next[0].ge(best[0]) } else { next[0].le(best[0]) };
+        let wins = if held.is_float() { wins | next[0].is_nan() } else { wins };
+        vec![wins.select(next[0], best[0]), wins.select(next[1], best[1])]
+    });
+    Ok([Tensor::from(found[0]).to(x.dtype()), Tensor::from(found[1]).to(DType::I64)])
+}
+
+#[aten]
+fn cummax(x: Tensor, dim: i64) -> Result<[Tensor; 2]> {
+    running_extreme(x, dim, true)
+}
+
+#[aten]
+fn cummin(x: Tensor, dim: i64) -> Result<[Tensor; 2]> {
+    running_extreme(x, dim, false)
+}
+
+/// Each total is carried as `exp(peak) * (1 + rest)`, so that no step has to wait for a logarithm.
+#[aten(logcumsumexp, _logcumsumexp, promote = Floats)]
+fn logcumsumexp(x: Tensor, dim: i64) -> Result<Tensor> {
+    let dim = x.dim(dim)?;
+    if x.rank() == 0 || x.is_empty() {
+        return Ok(x);
+    }
+    let held = computed(x.dtype());
+    let operands = [x.to(held), Tensor::full(0, held, &x.shape())].map(Tensor::value);
+    let identity = [f64::NEG_INFINITY, 0.0].map(|part| Literal::from_f64(held, part));
+    let add = |a: &[Value], b: &[Value]| {
+        let ratio = a[0].equal(b[0]).select(1.0, (-(a[0] - b[0]).abs()).exp());
+        let rises = a[0].lt(b[0]);
+        vec![a[0].max(b[0]), rises.select(a[1], b[1]).fma(ratio, ratio + rises.select(b[1], a[1]))]
+    };
+    let totals = trace::scan(&operands, dim, &identity, add);
+    Ok(Tensor::from(totals[0] + totals[1].log1p()).to(x.dtype()))
 }
