@@ -174,6 +174,24 @@ impl<A: Clone> Body<A> {
 }
 
 impl Body<Address> {
+    /// The symbols that take their values from data, and may change with the counter.
+    pub fn bound_along(&self, counter: Symbol) -> Vec<Symbol> {
+        let (mut symbols, mut varies) = (Vec::new(), Vec::with_capacity(self.exprs.len()));
+        for expr in &self.exprs {
+            varies.push(match expr {
+                Expr::Index(size, _) | Expr::Load(Address { offset: size, .. }) => {
+                    size.any_symbol(&mut |symbol| symbol == counter || symbols.contains(&symbol))
+                }
+                Expr::Apply(_, operands) => operands.iter().any(|operand| varies[operand.expr]),
+                Expr::Bind(symbol, value) => {
+                    symbols.extend(Some(symbol).filter(|_| varies[value.expr]));
+                    false
+                }
+                Expr::Constant(_) | Expr::Prefetch(_) => false,
+            });
+        }
+        symbols
+    }
     pub(crate) fn substitute(&self, replacement: impl Fn(Symbol) -> Option<Size>) -> Self {
         let replace = |size: &Size| size.substitute(&replacement);
         self.map(|address| Address { buffer: address.buffer, offset: replace(&address.offset) }, replace)

@@ -16,6 +16,8 @@ const WIDE_STRIDE: i64 = 16;
 /// The cost of loading or storing elements one lane at a time, and of finding each one's address on its own.
 const STRIDED_ACCESS: i64 = 12;
 const IRREGULAR_ACCESS: i64 = 60;
+/// The same where the addresses only take an index from data.
+const GATHERED_ACCESS: i64 = 24;
 /// The cost of loading blocks along another loop, and transposing them in registers.
 const TRANSPOSED_LOAD: i64 = 3;
 
@@ -156,23 +158,28 @@ pub(crate) fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
 
 /// Vectorises the loop along which an element costs least, and moves it inward.
 fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
-    let bound: Vec<Axis> = nest.body.bound_symbols().collect();
     let arithmetic = cost::of_body(&nest.body);
     let accumulators: i64 = nest.body.reductions().map(|reduction| reduction.inputs.len() as i64).sum();
     let cost_along = |own: &Loop, reduced: bool, axes: &mut Axes| {
+        let bound = nest.body.bound_along(own.counter);
         let access = |address: &Address| match address
             .offset
             .stride_along(own.counter)
             .map(|stride| stride.as_const())
         {
-            Some(Some(1)) => 0,
-            Some(Some(0)) if bound.iter().any(|&symbol| address.offset.mentions(symbol)) => IRREGULAR_ACCESS,
-            Some(Some(0)) => 0,
-            Some(_) => STRIDED_ACCESS,
             None => IRREGULAR_ACCESS,
+            _ if bound.iter().any(|&symbol| address.offset.mentions(symbol)) => GATHERED_ACCESS,
+            Some(Some(0 | 1)) => 0,
+            Some(_) => STRIDED_ACCESS,
         };
         let load = |address: &Address| match access(address) {
             STRIDED_ACCESS if transposing_loop(nest, address, tensors, axes).is_some() => TRANSPOSED_LOAD,
+            STRIDED_ACCESS => {
+                match address.offset.stride_along(own.counter).and_then(|stride| stride.as_const()) {
+                    Some(stride) if stride.abs() <= Nest::SHORT_STRIDE => 2 * stride.abs(),
+                    _ => STRIDED_ACCESS,
+                }
+            }
             other => other,
         };
         let store = |address: &Address| match address.offset.stride_along(own.counter) {

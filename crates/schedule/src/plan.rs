@@ -169,6 +169,8 @@ impl Jam {
 }
 
 impl Nest {
+    /// Up to this stride, a load takes whole vectors and picks its lanes from them.
+    pub const SHORT_STRIDE: i64 = 4;
     pub(crate) fn new(kind: NestKind, kept: Vec<Loop>, reduced: Vec<Loop>, body: Body<Address>) -> Nest {
         Nest { kind, kept, reduced, vector: None, jams: Vec::new(), body, reuse_key: None }
     }

@@ -1,7 +1,7 @@
 //! Loads and stores: whole vectors where elements are contiguous, and lane by lane where they are not.
 
 use primfuse_ir::{DType, Size};
-use primfuse_schedule::Address;
+use primfuse_schedule::{Address, Nest};
 
 use super::index::{Pointer, Progression};
 use super::pack::Pack;
@@ -102,11 +102,14 @@ impl Vectorizer<'_> {
                 };
                 Some(Pack::new(dtype, pointers.into_iter().enumerate().map(read).collect()))
             }
-            Progression::Linear(stride) => self.load_transposed(address, &stride, dtype).or_else(|| {
-                let lanes = self.lane_pointers(address, &stride, dtype);
-                Some(self.blend(&lanes, dtype))
-            }),
-            Progression::Irregular => None,
+            Progression::Linear(stride) => self
+                .load_transposed(address, &stride, dtype)
+                .or_else(|| self.load_nearby(address, &stride, dtype))
+                .or_else(|| {
+                    let lanes = self.lane_pointers(address, &stride, dtype);
+                    Some(self.blend(&lanes, dtype))
+                }),
+            Progression::Irregular => self.gathered_pointers(address).map(|lanes| self.blend(&lanes, dtype)),
         };
         let raw = raw.unwrap_or_else(|| {
             self.assemble(dtype, |this| {
@@ -137,6 +140,53 @@ impl Vectorizer<'_> {
             let pointer = self.displaced(first, line as i64);
             self.b.effect(Op::Prefetch(pointer.access(Format::Whole)), &pointer.operands(&[]));
         }
+    }
+
+    /// Loads elements that lie close together as whole vectors, none of which reaches past the outermost lanes.
+    fn load_nearby(&mut self, address: &Address, stride: &Size, dtype: DType) -> Option<Pack> {
+        let words = lane_bytes(dtype) / 4;
+        let lanes = (LANES / words) as i64;
+        let is_short = |stride: &i64| stride.abs() <= Nest::SHORT_STRIDE.min(lanes / 2);
+        let stride = stride.as_const().filter(is_short).filter(|_| self.step.active.is_none())?;
+        let (first, reach) = (self.pointer(address), (lanes - 1) * stride);
+        let regs = 0..(self.step.vectors * words) as i64;
+        let load = |reg: i64| {
+            let pick = |window: i64| {
+                let start = reach.min(0) + (window * lanes).min(reach.abs() + 1 - lanes);
+                let pointer = self.displaced(first, (reg * lanes * stride + start) * dtype.bytes() as i64);
+                let source = |word: usize| {
+                    ((word / words) as i64 * stride - start) * words as i64 + (word % words) as i64
+                };
+                let order = self.b.vector(std::array::from_fn(|word| source(word) as u32 % LANES as u32));
+                let loaded = self.read(pointer, contiguous_format(dtype), &[]);
+                let held = (0..LANES).filter(|&word| (0..LANES as i64).contains(&source(word)));
+                (self.b.pure(Op::Permute, &[order, loaded]), held.map(|word| 1 << word).sum::<u8>())
+            };
+            let picks: Vec<(Reg, u8)> = (0..=reach.abs() / lanes).map(pick).collect();
+            picks[1..]
+                .iter()
+                .fold(picks[0].0, |all, &(more, lanes)| self.b.pure(Op::Blend { lanes }, &[all, more]))
+        };
+        Some(Pack::new(dtype, regs.map(load).collect()))
+    }
+
+    /// The address of each lane of one whole vector, if only indices from data make them irregular.
+    fn gathered_pointers(&mut self, address: &Address) -> Option<Vec<Pointer>> {
+        let counter = self.step.counter.filter(|_| self.step.active.is_none() && self.step.vectors == 1)?;
+        let stride = address.offset.stride_along(counter)?;
+        let mut used = self.lane_symbols.clone();
+        used.retain(|&(symbol, _)| address.offset.mentions(symbol));
+        let staged: Vec<i64> =
+            used.iter().enumerate().map(|(slot, (_, value))| self.stage(slot + 1, value)).collect();
+        let pointer = |lane: i64| {
+            for (&(symbol, _), start) in used.iter().zip(&staged) {
+                let pointer = self.pointer_at(self.scratch, start + 8 * lane);
+                let value = self.read_again(pointer, Format::Int { bytes: 8 });
+                self.symbols.insert(symbol, value);
+            }
+            self.pointer(&Address { offset: &address.offset + &stride * lane, ..*address })
+        };
+        Some((0..LANES as i64).map(pointer).collect())
     }
 
     /// Loads each lane from an address of its own.
@@ -174,7 +224,8 @@ impl Vectorizer<'_> {
             {
                 Some(self.lane_pointers(address, &stride, dtype))
             }
-            _ => None,
+            Progression::Linear(_) => None,
+            Progression::Irregular => self.gathered_pointers(address),
         };
         let staged = self.stage(0, value);
         match lanes {

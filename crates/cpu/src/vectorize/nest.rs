@@ -16,7 +16,9 @@ impl Vectorizer<'_> {
     fn unroll(&self, nest: &Nest) -> usize {
         if let NestKind::Contraction { vectors, .. } = nest.kind {
             return vectors;
-        } else if !nest.jams.is_empty() {
+        } else if !nest.jams.is_empty()
+            || nest.vector.is_some_and(|own| !nest.body.bound_along(own).is_empty())
+        {
             return 1;
         }
         let is_wide = |dtype: DType| dtype.bytes() == 8;
@@ -24,11 +26,13 @@ impl Vectorizer<'_> {
         for expr in &nest.body.exprs {
             weight += match expr {
                 Expr::Apply(op, _) => primfuse_schedule::cost_of(op),
+
                 Expr::Load(address) if matches!(self.stride_of(nest, address), Some(0 | 1)) => 1,
                 Expr::Load(_) => 16,
                 _ => 0,
             };
         }
+
         let wide_stores = nest.body.stores().any(|to| is_wide(self.plan.buffers[to.buffer.0].dtype))
             && nest.reduced.is_empty();
         let identities = nest.body.reductions().flat_map(|reduction| &reduction.identity);
