@@ -164,6 +164,10 @@ impl Tensor {
         self.rearranged(self.value.reshape(shape))
     }
 
+    pub fn flattened(self) -> Tensor {
+        self.reshape(&[self.numel()])
+    }
+
     pub fn unsqueeze(self, dim: usize) -> Tensor {
         self.reshape(&inserted(&self.shape(), dim, 1))
     }

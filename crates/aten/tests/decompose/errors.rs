@@ -100,7 +100,7 @@ fn arguments_bind_by_position_and_by_name() {
 fn valid_calls_that_primfuse_cannot_do_are_unsupported() {
     let inputs = [Input::Float, strided(DType::F32, &[3], &[2]), tensor(DType::U8, &[5056])];
     let unsupported = |call, phrase| assert_refused(&inputs, call, ErrorKind::Unsupported, phrase);
-    unsupported(call!("aten.sort.default", In(1)), "no decomposition");
+    unsupported(call!("aten.linalg_qr.default", In(1)), "no decomposition");
     unsupported(call!("aten.zeros.default", [2]; device = "cuda"), "cuda");
     unsupported(call!("aten.rand.generator", [2]; generator = "own"), "default generator");
     unsupported(call!("aten.zeros.default", List(vec![In(0)])), "only known at run time");
