@@ -22,3 +22,13 @@ def resolve_negation(tensor: torch.Tensor) -> torch.Tensor:
     memory = reinterpret(tensor, (last + 1 if tensor.numel() else 0,), (1,), 0).resolve_neg()
     resolved: torch.Tensor = reinterpret(memory, tuple(tensor.shape), tensor.stride(), 0)
     return resolved
+
+
+def retyped_view(
+    base: torch.Tensor, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> torch.Tensor:
+    """Like `reinterpret`, in elements of another dtype."""
+    start, misalignment = divmod(int(base.storage_offset()) * base.element_size(), dtype.itemsize)
+    if misalignment:
+        raise RuntimeError(f"the storage offset does not fit a view as {dtype}")
+    return base.new_empty(0, dtype=dtype).set_(base.untyped_storage(), start + offset, shape, strides)

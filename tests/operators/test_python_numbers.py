@@ -15,13 +15,16 @@ BINARY = [operator.add, operator.sub, operator.mul, operator.truediv, operator.f
 BINARY += [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 BINARY += [torch.sym_max, torch.sym_min]
 UNARY = [operator.neg, operator.abs, math.floor, math.ceil, math.trunc, math.sqrt]
-UNARY += [round, torch.sym_float, torch.sym_int, torch._sym_sqrt]
+UNARY += [round, operator.pos, torch.sym_float, torch.sym_int, torch._sym_sqrt]
+for name in ["log2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"]:
+    UNARY += [getattr(math, name), getattr(torch, f"_sym_{name}")]
 TRUTHS = list(itertools.product([False, True], repeat=2))
 
 FUNCTIONS = {
     **dict.fromkeys(BINARY, list(itertools.product(NUMBERS, repeat=2))),
     **dict.fromkeys(UNARY, [(number,) for number in NUMBERS]),
-    **dict.fromkeys([operator.and_, operator.or_], [*TRUTHS, (12, 10)]),
+    **dict.fromkeys([operator.and_, operator.or_, operator.xor], [*TRUTHS, (12, 10)]),
+    **dict.fromkeys([operator.lshift, operator.rshift], [(13, 2), (-13, 2), (5, 0), (5, -1)]),
     operator.pow: [(7, 2), (-3, 3), (2, -1), (2.5, 2), (4, 0.5), (4.0, -0.75)],
     torch.sym_not: [(True,), (False,)],
     torch.sym_ite: [(True, 2, 3), (False, 2.5, 3.5)],

@@ -7,11 +7,15 @@ import test_fused_layers
 import test_indexing
 import test_other_calls
 import test_products
+import torch
 from declared import OVERLOADS, PARAMETERS, POINTWISE, in_place_form
 from entries import CENTRAL, OTHERS, dtypes_of, entries
 from primfuse._fx import _name
 from recording import recorded_calls
 from test_python_numbers import FUNCTIONS
+
+# A schema gives these defaults by their numbers.
+NUMBERED = {("dtype", "4"): torch.int64, ("memory_format", "0"): "contiguous_format"}
 
 
 @pytest.mark.parametrize("operator", OVERLOADS, ids=str)
@@ -22,7 +26,8 @@ def test_signature(operator):
     for argument in schema:
         default = declared.pop(argument.name)
         if argument.has_default_value():
-            assert default == [argument.default_value], argument.name
+            named = NUMBERED.get((argument.name, repr(argument.default_value)), argument.default_value)
+            assert default == [named], argument.name
     assert all(declared.values()), "a parameter that only other overloads have needs a default"
 
 

@@ -104,9 +104,10 @@ pub enum Output {
     Number(usize),
     /// The tensor itself.
     Whole(Base),
-    /// Shares the base's memory. The offset counts from the base's first element.
+    /// Shares the base's memory. The offset counts from the base's first byte, in elements of the view's dtype.
     View {
         base: Base,
+        dtype: DType,
         shape: Vec<Size>,
         strides: Vec<Size>,
         offset: Size,

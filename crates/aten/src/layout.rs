@@ -143,6 +143,45 @@ impl Layout {
         (unplaced.is_empty() && rest.equals(0)).then_some(cut)
     }
 
+    /// The layout that finds these elements in a vector of those of `whole`, from the outermost in memory. There is
+    /// none if they may lie in its gaps or beyond its ends.
+    pub fn among(&self, whole: &Layout) -> Option<Layout> {
+        if self.offset.less(0) || (&self.offset + self.span()).exceeds(whole.span()) {
+            return None;
+        }
+        if whole.is_dense() {
+            return Some(self.clone());
+        }
+        // Each run of dims that steps evenly through memory is an extent, a stride, and its stride in the vector.
+        let (mut runs, mut inner) = (Vec::<[Size; 3]>::new(), Size::ONE);
+        for dim in whole.long_dims() {
+            let (extent, stride) = (&whole.shape[dim], &whole.strides[dim]);
+            match runs.last_mut() {
+                _ if stride.equals(0) => {}
+                Some([length, step, _]) if stride.equals(&*length * &*step) => *length = &*length * extent,
+                _ => runs.push([extent.clone(), stride.clone(), inner.clone()]),
+            }
+            inner = inner * extent;
+        }
+        let mut reached = vec![Size::ZERO; runs.len()];
+        let mut translate = |distance: &Size, times: Size| {
+            let (mut rest, mut translated) =
+                (if times.equals(0) { Size::ZERO } else { distance.clone() }, Size::ZERO);
+            for ([_, step, packed], reached) in runs.iter().zip(&mut reached).rev() {
+                let count = rest.floor_div(step);
+                (rest, translated) = (rest - &count * step, translated + &count * packed);
+                *reached = &*reached + count * &times;
+            }
+            rest.equals(0).then_some(translated)
+        };
+        let offset = translate(&self.offset, Size::ONE)?;
+        let strides =
+            self.strides.iter().zip(&self.shape).map(|(stride, extent)| translate(stride, extent - 1));
+        let strides = strides.collect::<Option<_>>()?;
+        let inside = reached.iter().zip(&runs).all(|(reached, [extent, ..])| reached.less(extent));
+        inside.then(|| Layout { shape: self.shape.clone(), strides, offset })
+    }
+
     /// Whether the elements fill a range of memory, each once.
     pub fn is_dense(&self) -> bool {
         self.is_contiguous() || self.is_dense_in(self.long_dims())
@@ -202,14 +241,21 @@ impl Layout {
         if grows && !self.strides[1].equals(0) { format } else { MemoryFormat::Contiguous }
     }
 
+    /// ATen's `is_contiguous(format)`.
+    pub fn is_in(&self, format: MemoryFormat) -> bool {
+        match (format, self.shape.len()) {
+            (MemoryFormat::Contiguous | MemoryFormat::Preserve, _) => self.is_contiguous(),
+            (MemoryFormat::ChannelsLast, rank @ 4) | (MemoryFormat::ChannelsLast3d, rank @ 5) => {
+                self.is_dense_in(channels_last_order(rank))
+            }
+            _ => false,
+        }
+    }
+
     /// The format that the elements are in, or else the suggested one.
     pub fn channel_format(&self) -> MemoryFormat {
-        match self.shape.len() {
-            _ if self.is_contiguous() => MemoryFormat::Contiguous,
-            4 if self.is_dense_in(channels_last_order(4)) => MemoryFormat::ChannelsLast,
-            5 if self.is_dense_in(channels_last_order(5)) => MemoryFormat::ChannelsLast3d,
-            _ => self.suggested_format(),
-        }
+        let formats = [MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d];
+        formats.into_iter().find(|&format| self.is_in(format)).unwrap_or_else(|| self.suggested_format())
     }
 
     /// The strides of these elements broadcast to `shape`.

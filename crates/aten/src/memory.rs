@@ -7,8 +7,9 @@ use std::cell::RefCell;
 
 use primfuse_ir::{Coordinate, DType, Destination, Result, Size, Value};
 
-use crate::error::ensure;
+use crate::error::{ensure, error};
 use crate::layout::{self, Cut, Layout, MemoryFormat};
+use crate::reinterpret::carrier;
 use crate::shape::{Ask, hints, is_empty, permuted};
 use crate::tensor::{Place, Tensor};
 use crate::{Base, Output};
@@ -28,8 +29,23 @@ struct Storage {
     input: Option<usize>,
     /// Eager's storage offset of the base. An input's is taken to be 0.
     origin: Size,
-    /// The first is the base.
+    /// Each counts in elements of its own dtype.
     views: Vec<Layout>,
+    /// The view that the contents are laid out as. It is the first, until that is reshaped or outgrown.
+    base: u32,
+}
+
+impl Storage {
+    fn add_view(&mut self, layout: Layout) -> u32 {
+        self.views.push(layout);
+        self.views.len() as u32 - 1
+    }
+
+    /// Makes every view stale, and gives the new version.
+    fn renew(&mut self, contents: Value) -> u32 {
+        (self.contents, self.version) = (contents, self.version + 1);
+        self.version
+    }
 }
 
 thread_local! {
@@ -53,7 +69,8 @@ impl Tensor {
     fn allocate(self, strides: Vec<Size>, input: Option<usize>, origin: Size) -> Tensor {
         let (contents, address) = (self.value(), Address { storage: mark(), view: 0, version: 0 });
         let views = vec![Layout::new(self.shape(), strides)];
-        STORAGES.with_borrow_mut(|all| all.push(Storage { contents, version: 0, input, origin, views }));
+        STORAGES
+            .with_borrow_mut(|all| all.push(Storage { contents, version: 0, input, origin, views, base: 0 }));
         Tensor::at(contents, address)
     }
 
@@ -124,24 +141,80 @@ impl Tensor {
     }
 
     pub fn storage_offset(self) -> Size {
-        with_storage(self.placed(), |storage| storage.origin.clone()) + self.layout().offset
+        let (origin, contents) =
+            with_storage(self.placed(), |storage| (storage.origin.clone(), storage.contents));
+        (origin * contents.dtype().bytes() as i64).floor_div(self.dtype().bytes() as i64)
+            + self.layout().offset
     }
 
     /// A view of this tensor's storage. `elements` are what lies at those strides and that offset.
     pub fn view(self, elements: Tensor, strides: Vec<Size>, offset: Size) -> Tensor {
         let (address, layout) = (self.placed(), Layout { shape: elements.shape(), strides, offset });
-        let view = with_storage(address, |storage| {
-            storage.views.push(layout);
-            storage.views.len() as u32 - 1
-        });
+        let view = with_storage(address, |storage| storage.add_view(layout));
         Tensor::at(elements.value(), Address { view, ..address })
     }
 
+    /// The view of whatever lies at `layout` in this tensor's storage.
+    pub fn view_at(self, layout: Layout) -> Result<Tensor> {
+        let base = self.base();
+        Ok(base.view(base.read_as(self.dtype(), &layout)?, layout.strides, layout.offset))
+    }
+
+    /// The view from this tensor's first element on. The storage grows to hold it, by zeros.
+    pub fn resized(self, shape: Vec<Size>, strides: Vec<Size>) -> Result<Tensor> {
+        let (base, layout) = (self.base(), Layout { shape, strides, offset: self.layout().offset });
+        let bytes = (&layout.offset + layout.span()) * self.dtype().bytes() as i64;
+        let (own, length) = (base.layout(), bytes.ceil_div(base.dtype().bytes() as i64));
+        if !is_empty(&layout.shape) && length.exceeds(own.span()) {
+            ensure!(!self.is_in_an_input(), Unsupported, "an input's memory cannot grow");
+            let grown = base.flat()?.padded(&[Size::ZERO], &[&length - own.span()], 0.into()).value();
+            with_storage(base.placed(), |storage| {
+                storage.base = storage.add_view(Layout::new(vec![length], vec![Size::ONE]));
+                storage.renew(grown);
+            });
+        }
+        self.view_at(layout)
+    }
+
+    /// Gives this tensor the layout of another view of its storage, for all who hold it.
+    pub fn rebind(self, view: Tensor) -> Result<Tensor> {
+        let (address, own, layout) = (self.placed(), self.layout(), view.layout());
+        if layout.same_as(&own) {
+            return Ok(self);
+        }
+        ensure!(
+            address.view > 0 || !self.is_in_an_input(),
+            Unsupported,
+            "an input's sizes and strides cannot change"
+        );
+        let version = with_storage(address, |storage| {
+            if storage.base == address.view {
+                storage.base = storage.add_view(own);
+            }
+            storage.views[address.view as usize] = layout;
+            storage.renew(storage.contents)
+        });
+        Ok(Tensor::at(view.value(), Address { version, ..address }))
+    }
+
+    fn is_in_an_input(self) -> bool {
+        with_storage(self.placed(), |storage| storage.input.is_some())
+    }
+
     /// The base of the storage, with its present contents.
-    pub fn base(self) -> Tensor {
+    fn base(self) -> Tensor {
         let address = self.placed();
-        let (contents, version) = with_storage(address, |storage| (storage.contents, storage.version));
-        Tensor::at(contents, Address { view: 0, version, ..address })
+        let (contents, view, version) =
+            with_storage(address, |storage| (storage.contents, storage.base, storage.version));
+        Tensor::at(contents, Address { view, version, ..address })
+    }
+
+    /// The same view of a copy of the storage.
+    pub fn with_copied_storage(self) -> Tensor {
+        let (base, Layout { strides, offset, .. }) = (self.base(), self.layout());
+        let copy = base.replacing(base);
+        let is_base = base.placed().view == self.placed().view;
+        if is_base { copy } else { copy.view(self, strides, offset) }
     }
 
     /// The tensor as it is after all writes so far.
@@ -151,38 +224,54 @@ impl Tensor {
         if version == address.version {
             return Ok(self);
         }
-        Ok(Tensor::at(self.base().read(&self.layout())?.value(), Address { version, ..address }))
+        let elements = self.base().read_as(self.dtype(), &self.layout())?;
+        Ok(Tensor::at(elements.value(), Address { version, ..address }))
     }
 
     /// Stores `elements`, which have this tensor's shape and dtype.
     pub fn overwrite(self, elements: Tensor) -> Result<Tensor> {
-        let (address, layout) = (self.placed(), self.layout());
+        let layout = self.layout();
+        // Where elements coincide, eager's updates see each other. A stride of 0 is an error of its own.
+        ensure!(
+            layout.is_nested() || layout.is_expanded(),
+            Unsupported,
+            "elements of the written-to tensor may overlap"
+        );
+        let (address, elements) = (self.placed(), elements.reshape(&layout.shape));
+        let version = self.store(&layout, elements)?;
+        Ok(Tensor::at(elements.value(), Address { version, ..address }))
+    }
+
+    /// Stores `elements` at `layout` in this tensor's storage, and gives its new version. Later ones win.
+    pub fn store(self, layout: &Layout, elements: Tensor) -> Result<u32> {
         ensure!(
             !layout.is_expanded(),
             Runtime,
             "more than one element of the written-to tensor refers to a single memory location"
         );
-        let elements = elements.reshape(&layout.shape);
-        let contents = self.base().written(&layout, elements)?.value();
-        let version = with_storage(address, |storage| {
-            (storage.contents, storage.version) = (contents, storage.version + 1);
-            storage.version
-        });
-        Ok(Tensor::at(elements.value(), Address { version, ..address }))
+        let base = self.base();
+        let contents = if elements.dtype() == base.dtype() {
+            base.written(layout, elements)?
+        } else {
+            let bits = carrier(elements.dtype());
+            let written = base
+                .retyped(bits)?
+                .written(layout, elements.reinterpreted(bits))?
+                .reinterpreted(base.dtype());
+            if bits.bytes() == base.dtype().bytes() {
+                written
+            } else {
+                written.slice(0, 0, base.numel(), 1).out_of_memory_order(&base.layout())
+            }
+        };
+        let contents = contents.value();
+        Ok(with_storage(base.placed(), |storage| storage.renew(contents)))
     }
 
-    /// A base's memory as a vector, which has to hold all of `layout`.
-    fn flat(self, layout: &Layout) -> Result<Tensor> {
+    /// A base's memory as a vector.
+    fn flat(self) -> Result<Tensor> {
         let own = self.layout();
-        ensure!(
-            own.is_dense()
-                && !layout.offset.less(0)
-                && !(&layout.offset + layout.span()).exceeds(self.numel()),
-            Unsupported,
-            "size {:?} with strides {:?} may reach memory outside the tensor",
-            hints(&layout.shape),
-            hints(&layout.strides)
-        );
+        ensure!(own.is_dense(), Unsupported, "the memory between the tensor's elements is unknown");
         Ok(self.in_memory_order(&own))
     }
 
@@ -190,20 +279,45 @@ impl Tensor {
         self.permute(&layout.outermost_first()).reshape(&[self.numel()])
     }
 
-    /// The elements at `layout` in this base.
-    pub fn read(self, layout: &Layout) -> Result<Tensor> {
+    fn out_of_memory_order(self, layout: &Layout) -> Tensor {
+        let order = layout.outermost_first();
+        self.reshape(&permuted(&layout.shape, &order)).unpermute(&order)
+    }
+
+    /// A base's bytes as a base of another dtype.
+    fn retyped(self, dtype: DType) -> Result<Tensor> {
+        if dtype.bytes() == self.dtype().bytes() {
+            return Ok(self.reinterpreted(dtype).with_strides(self.layout().strides));
+        }
+        let group = (dtype.bytes() / self.dtype().bytes()).max(1) as i64;
+        let whole = self.flat()?.padded(&[Size::ZERO], &[(-&self.numel()).modulo(group)], 0.into());
+        Ok(whole.reinterpreted(dtype).contiguous())
+    }
+
+    /// Where the elements at `layout` are among this base's, taken in memory order.
+    fn find(self, layout: &Layout) -> Result<Layout> {
+        layout.among(&self.layout()).ok_or_else(|| {
+            let (shape, strides) = (hints(&layout.shape), hints(&layout.strides));
+            error!(Unsupported, "size {shape:?} with strides {strides:?} may reach memory outside the tensor")
+        })
+    }
+
+    /// The elements of this dtype at `layout` in this base.
+    fn read_as(self, dtype: DType, layout: &Layout) -> Result<Tensor> {
         if is_empty(&layout.shape) {
-            return Ok(Tensor::full(0, self.dtype(), &layout.shape));
+            return Ok(Tensor::full(0, dtype, &layout.shape));
         }
-        if layout.same_as(&self.layout()) {
-            return Ok(self);
+        let base = if dtype == self.dtype() { self } else { self.retyped(dtype)? };
+        let own = base.layout();
+        if layout.same_as(&own) {
+            return Ok(base);
         }
-        Ok(self.flat(layout)?.value().strided(&layout.shape, &layout.strides, layout.offset.clone()).into())
+        let Layout { shape, strides, offset } = base.find(layout)?;
+        Ok(base.in_memory_order(&own).value().strided(&shape, &strides, offset).into())
     }
 
     /// This base's elements, after `elements` are stored at `layout`.
-    pub fn written(self, layout: &Layout, elements: Tensor) -> Result<Tensor> {
-        ensure!(layout.is_nested(), Unsupported, "elements of the written-to tensor may overlap");
+    fn written(self, layout: &Layout, elements: Tensor) -> Result<Tensor> {
         let own = self.layout();
         if is_empty(&layout.shape) {
             return Ok(self);
@@ -215,14 +329,15 @@ impl Tensor {
             let long = elements.in_memory_order(layout).reshape(&permuted(&shape, &dims));
             return Ok(self.updated(long.unpermute(&dims), &starts, &steps));
         }
-        let flat = self.flat(layout)?;
-        let flat = if layout.is_dense() {
-            flat.spliced(0, layout.offset.clone(), 1, elements.in_memory_order(layout))
+        let (flat, found) = (self.in_memory_order(&own), self.find(layout)?);
+        let flat = if found.is_dense() {
+            flat.spliced(0, found.offset.clone(), 1, elements.in_memory_order(&found))
         } else {
-            flat.scatter(elements, &[Coordinate::Operand(1)], &[addresses(layout)], None)
+            let order = layout.outermost_first();
+            let addresses = addresses(&found).permute(&order);
+            flat.scatter(elements.permute(&order), &[Coordinate::Operand(1)], &[addresses], None)
         };
-        let order = own.outermost_first();
-        Ok(flat.reshape(&permuted(&own.shape, &order)).unpermute(&order))
+        Ok(flat.out_of_memory_order(&own))
     }
 }
 
@@ -251,18 +366,24 @@ impl Results {
 
     pub fn output(&mut self, tensor: Tensor) -> Output {
         let address = tensor.placed();
-        let Storage { contents, input, mut views, .. } = with_storage(address, |storage| storage.clone());
+        let Storage { contents, input, mut views, base: whole, .. } =
+            with_storage(address, |storage| storage.clone());
         let base = match (input, self.by_storage.get(&address.storage)) {
             (Some(number), _) => Base::Input(number),
             (None, Some(&result)) => Base::Result(result),
             (None, None) => {
-                let result = self.push(contents, Destination::Fresh { strides: views[0].strides.clone() });
+                let result = self
+                    .push(contents, Destination::Fresh { strides: views[whole as usize].strides.clone() });
                 self.by_storage.insert(address.storage, result);
                 Base::Result(result)
             }
         };
         let Layout { shape, strides, offset } = views.swap_remove(address.view as usize);
-        if address.view == 0 { Output::Whole(base) } else { Output::View { base, shape, strides, offset } }
+        if address.view == whole {
+            Output::Whole(base)
+        } else {
+            Output::View { base, dtype: tensor.dtype(), shape, strides, offset }
+        }
     }
 
     /// Stores the input's final contents over the program's parameter, if they have changed.

@@ -9,7 +9,8 @@ use crate::error::ensure;
 use crate::item::{FromItem, Item};
 use crate::layout::{self, Layout};
 use crate::memory;
-use crate::promotion::{Promotion, can_cast};
+use crate::out::{self, Out};
+use crate::promotion::Promotion;
 use crate::shape::{self, Ask, hints, same_sizes};
 use crate::signature::{self, Arguments, Parameter, Role, Signature};
 use crate::tensor::Tensor;
@@ -54,7 +55,7 @@ static TABLE: LazyLock<FxHashMap<&'static str, Declared>> = LazyLock::new(|| {
     table
 });
 
-/// The declared operators, by name. The in-place and `_foreach_` forms of pointwise ones are derived, and not listed.
+/// The declared operators, by name. Their in-place, `_copy`, `out=` and `_foreach_` forms are derived, and not listed.
 pub fn operators() -> impl Iterator<Item = Signature> {
     let mut signatures: Vec<Signature> =
         TABLE.iter().map(|(name, declared)| Signature { name, parameters: &declared.parameters }).collect();
@@ -62,37 +63,70 @@ pub fn operators() -> impl Iterator<Item = Signature> {
     signatures.into_iter()
 }
 
-/// `aten.add.Tensor` for `aten.add_.Tensor`, and nothing for a name that is not of an in-place operator.
-fn functional_name(name: &str) -> Option<String> {
-    let (packet, overload) = name.strip_prefix("aten.")?.split_once('.')?;
-    let packet = packet.strip_suffix('_').filter(|packet| !packet.ends_with('_'))?;
-    Some(format!("aten.{packet}.{overload}"))
+/// The operators whose in-place forms change a tensor's sizes and strides, and not its elements.
+const REBINDING: [&str; 8] =
+    ["as_strided", "detach", "resize", "resize_as", "squeeze", "t", "transpose", "unsqueeze"];
+
+/// What becomes of the function's results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Delivery {
+    Returned,
+    /// Stored in the first argument.
+    InPlace,
+    /// The first argument becomes the view.
+    Rebound,
+    /// The views are copied to contiguous memory.
+    Copied,
 }
 
 #[derive(Clone, Copy)]
 pub struct Overload {
     declared: &'static Declared,
-    in_place: bool,
+    delivery: Delivery,
+    out: Option<Out>,
 }
 
 impl Overload {
     pub fn find(name: &str) -> Option<Self> {
-        let functional = functional_name(name);
-        let derived = || {
-            let declared = TABLE.get(functional.as_deref()?)?;
-            (declared.operator.form == Form::Pointwise && declared.parameters[0].name == "self")
-                .then_some(declared)
+        let Some((packet, overload)) = name.strip_prefix("aten.").and_then(|name| name.split_once('.'))
+        else {
+            return Some(Self { declared: TABLE.get(name)?, delivery: Delivery::Returned, out: None });
         };
-        Some(Self { declared: TABLE.get(name).or_else(derived)?, in_place: functional.is_some() })
+        Self::without_out(packet, overload).or_else(|| {
+            let functional = Self::without_out(packet, out::functional_overload(packet, overload)?)?;
+            let out =
+                Some(Out::new(packet, overload, functional.is_pointwise(), &functional.declared.parameters));
+            Some(Self { out, ..functional })
+        })
+    }
+
+    fn without_out(packet: &str, overload: &str) -> Option<Self> {
+        let declared = |packet: &str| TABLE.get(format!("aten.{packet}.{overload}").as_str());
+        let of_form = |stem, form| declared(stem).filter(|declared| declared.operator.form == form);
+        let own = declared(packet);
+        let (declared, delivery) = match packet.strip_suffix('_').filter(|stem| !stem.ends_with('_')) {
+            Some(stem) if REBINDING.contains(&stem) => (own.or_else(|| declared(stem))?, Delivery::Rebound),
+            Some(stem) => {
+                let derived = || {
+                    of_form(stem, Form::Pointwise).filter(|declared| declared.parameters[0].name == "self")
+                };
+                (own.or_else(derived)?, Delivery::InPlace)
+            }
+            None => match own {
+                Some(own) => (own, Delivery::Returned),
+                None => (of_form(packet.strip_suffix("_copy")?, Form::Aliasing)?, Delivery::Copied),
+            },
+        };
+        Some(Self { declared, delivery, out: None })
     }
 
     /// The same, storing its result in the first argument.
     pub fn in_place(self) -> Self {
-        Self { in_place: true, ..self }
+        Self { delivery: Delivery::InPlace, ..self }
     }
 
     pub fn is_in_place(self) -> bool {
-        self.in_place
+        self.delivery == Delivery::InPlace
     }
 
     pub fn is_pointwise(self) -> bool {
@@ -100,25 +134,34 @@ impl Overload {
     }
 
     pub fn call(self, positional: Vec<Item>, named: Vec<(&str, Item)>) -> Result<Item> {
-        let arguments = signature::bind(&self.declared.parameters, positional, named)?;
-        if !self.in_place {
-            return self.declared.run(arguments);
+        let parameters = &self.declared.parameters;
+        match self.out {
+            Some(out) => out.call(parameters, positional, named, |arguments| self.deliver(arguments)),
+            None => self.deliver(signature::bind(parameters, positional, named)?),
         }
-        let target = Tensor::from_item(arguments[0].clone())?;
-        let result = Tensor::from_item(self.declared.run(arguments)?)?;
-        let (from, to) = (result.dtype(), target.dtype());
-        ensure!(
-            can_cast(from, to),
-            Runtime,
-            "result type {from} can't be cast to the desired output type {to}"
-        );
-        ensure!(
-            same_sizes(&result.shape(), &target.shape()),
-            Runtime,
-            "a result of size {:?} does not fit in place",
-            hints(&result.shape())
-        );
-        target.overwrite(result.to(to)).map(Item::Tensor)
+    }
+
+    fn deliver(self, arguments: Vec<Item>) -> Result<Item> {
+        let first = arguments.first().cloned().unwrap_or_default();
+        let result = self.declared.run(arguments)?;
+        match self.delivery {
+            Delivery::Returned => Ok(result),
+            Delivery::Copied => result.map_tensors(&mut |view| Ok(view.contiguous())),
+            Delivery::Rebound => {
+                Tensor::from_item(first)?.rebind(Tensor::from_item(result)?).map(Item::Tensor)
+            }
+            Delivery::InPlace => {
+                let (target, result) = (Tensor::from_item(first)?, Tensor::from_item(result)?);
+                let result = out::safely_cast(result, target.dtype())?;
+                ensure!(
+                    same_sizes(&result.shape(), &target.shape()),
+                    Runtime,
+                    "a result of size {:?} does not fit in place",
+                    hints(&result.shape())
+                );
+                target.overwrite(result).map(Item::Tensor)
+            }
+        }
     }
 }
 

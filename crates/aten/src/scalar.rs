@@ -5,6 +5,7 @@ use std::ops::Deref;
 use primfuse_ir::{DType, Literal, Prim, Result, Size, Value, evaluate, trace};
 
 use crate::error::{error, require};
+use crate::item::{FromItem, Item};
 use crate::shape::Ask;
 use crate::tensor::{Place, Tensor, extremes, greatest_finite};
 
@@ -31,6 +32,11 @@ impl Scalar {
             Prim::SizeValue(size) => Some(size.clone()),
             _ => None,
         })
+    }
+
+    /// An integer as a size, which is measured if it depends on data.
+    pub fn to_size(self) -> Result<Size> {
+        self.as_size().map_or_else(|| Size::from_item(Item::Tensor(*self)), Ok)
     }
 
     /// The number, if it depends on sizes alone. The program then serves no other values of those.

@@ -73,16 +73,16 @@ impl<T: FromItem> FromArguments for T {
     }
 }
 
-/// The `dtype`, `layout`, `device` and `pin_memory` of a new tensor.
+/// The `dtype`, `layout`, `device` and `pin_memory` of a new tensor. A default is that of `dtype`.
 #[derive(Clone, Copy)]
 pub struct Options {
     pub dtype: Option<DType>,
 }
 
 impl FromArguments for Options {
-    fn declare(parameters: &mut Vec<Parameter>, _: &'static str, _: Option<Argument>, role: Role) {
+    fn declare(parameters: &mut Vec<Parameter>, _: &'static str, mut default: Option<Argument>, role: Role) {
         for name in ["dtype", "layout", "device", "pin_memory"] {
-            Option::<Item>::declare(parameters, name, None, role);
+            Option::<Item>::declare(parameters, name, default.take(), role);
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use primfuse_aten::{self as aten, Base, Site};
 use primfuse_cpu::{Host, Instance, Pool};
-use primfuse_ir::{Result, Size};
+use primfuse_ir::{DType, Result, Size};
 
 use crate::arguments::{Field, Footprint, Parameter, fields};
 use crate::compiled::Compiled;
@@ -19,9 +19,10 @@ pub enum Output {
     Number(usize),
     /// The tensor itself.
     Whole(Base),
-    /// Shares the base's memory. The offset counts from the base's first element.
+    /// Shares the base's memory. The offset counts from the base's first byte, in elements of the view's dtype.
     View {
         base: Base,
+        dtype: DType,
         shape: Vec<i64>,
         strides: Vec<i64>,
         offset: i64,
@@ -55,8 +56,9 @@ impl Prepared {
             aten::Output::Int(size) => Output::Int(size.evaluate(symbols)),
             aten::Output::Number(result) => Output::Number(*result),
             aten::Output::Whole(base) => Output::Whole(*base),
-            aten::Output::View { base, shape, strides, offset } => Output::View {
+            aten::Output::View { base, dtype, shape, strides, offset } => Output::View {
                 base: *base,
+                dtype: *dtype,
                 shape: evaluate(shape),
                 strides: evaluate(strides),
                 offset: offset.evaluate(symbols),

@@ -117,8 +117,8 @@ impl<'py> Call<'_, 'py> {
                 self.base(Base::Result(*result))?.call_method0(intern!(self.py, "item"))
             }
             Output::Whole(base) => self.base(*base).cloned(),
-            Output::View { base, shape, strides, offset } => {
-                self.torch.view(self.base(*base)?, shape, strides, *offset)
+            Output::View { base, dtype, shape, strides, offset } => {
+                self.torch.view(self.base(*base)?, *dtype, shape, strides, *offset)
             }
         }
     }

@@ -77,16 +77,22 @@ impl Torch {
         ))
     }
 
-    /// A tensor over the base's memory. The offset counts from the base's first element.
+    /// A tensor over the base's memory. The offset counts from the base's first byte.
     pub fn view<'py>(
         &self,
         base: &Bound<'py, PyAny>,
+        dtype: DType,
         shape: &[i64],
         strides: &[i64],
         offset: i64,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = base.py();
-        self.reinterpret.bind(py).call1((base, PyTuple::new(py, shape)?, PyTuple::new(py, strides)?, offset))
+        let (shape, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?);
+        let dtype = &self.dtypes[dtype as usize];
+        if base.getattr(pyo3::intern!(py, "dtype"))?.is(dtype) {
+            return self.reinterpret.bind(py).call1((base, shape, strides, offset));
+        }
+        py.import("primfuse._torch_host")?.call_method1("retyped_view", (base, dtype, shape, strides, offset))
     }
 
     /// The next number from PyTorch's default generator.

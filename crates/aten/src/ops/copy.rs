@@ -11,11 +11,6 @@ fn clone(x: Tensor, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
 }
 
 #[aten]
-fn lift_fresh_copy(x: Tensor) -> Tensor {
-    x.contiguous()
-}
-
-#[aten]
 fn _to_copy(
     x: Tensor,
     options: Options,
@@ -37,7 +32,7 @@ fn copy(x: Tensor, src: Tensor, #[default(false)] _non_blocking: bool) -> Result
 }
 
 #[aten]
-fn cat(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
+pub fn cat(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
     ensure!(!tensors.is_empty(), Value, "expected a non-empty list of tensors");
     ensure!(tensors.iter().all(|tensor| tensor.rank() > 0), Runtime, "a 0-d tensor cannot be concatenated");
     let dtype = result_type(&tensors);
@@ -78,22 +73,31 @@ fn stack(tensors: Vec<Tensor>, #[default(0)] dim: i64) -> Result<Tensor> {
     Ok(stacked.with_strides(inserted(&strides, dim, &strides[dim] * first.size(dim))))
 }
 
+/// Pads `dim` of each tensor to whole chunks, and joins the flattened chunks of the same number.
 #[aten]
-fn flip(x: Tensor, dims: Vec<i64>) -> Result<Tensor> {
-    Ok(x.dims(&dims)?.into_iter().fold(x, Tensor::reversed).like(x))
-}
-
-#[aten]
-fn repeat(x: Tensor, repeats: Vec<Size>) -> Result<Tensor> {
-    ensure!(repeats.len() >= x.rank(), Runtime, "there must be a count for each dim");
-    check_extents(&repeats)?;
-    let shape = [vec![Size::ONE; repeats.len() - x.rank()], x.shape()].concat();
-    let dims = || repeats.iter().cloned().zip(shape.iter().cloned());
-    let spaced: Vec<Size> = dims().flat_map(|(_, extent)| [Size::ONE, extent]).collect();
-    let tiled: Vec<Size> = dims().flat_map(<[Size; 2]>::from).collect();
-    Ok(x.reshape(&spaced)
-        .expand(&tiled)
-        .reshape(&dims().map(|(count, extent)| count * extent).collect::<Vec<_>>()))
+fn _chunk_cat(tensors: Vec<Tensor>, dim: i64, num_chunks: i64) -> Result<Tensor> {
+    ensure!(num_chunks > 0, Runtime, "num_chunks must be positive");
+    let Some(first) = tensors.first() else { bail!(Runtime, "expected a non-empty list of tensors") };
+    let valid = tensors.iter().all(|tensor| !tensor.is_empty() && tensor.dtype() == first.dtype());
+    ensure!(valid, Runtime, "the tensors must have the same dtype, and none may be empty");
+    let same_rank = tensors.iter().all(|tensor| tensor.rank() == first.rank());
+    ensure!(
+        same_rank || dim >= 0,
+        Runtime,
+        "dim must not be negative if the tensors differ in their number of dims"
+    );
+    let dim = if same_rank { first.dim(dim)? } else { dim as usize };
+    ensure!(tensors.iter().all(|tensor| dim < tensor.rank()), Runtime, "each tensor must have a dim {dim}");
+    let leading = &first.shape()[..dim];
+    let chunked = tensors.iter().map(|tensor| {
+        ensure!(same_sizes(&tensor.shape()[..dim], leading), Runtime, "sizes must match before dim {dim}");
+        let (length, none) = (tensor.size(dim).ceil_div(num_chunks), vec![Size::ZERO; tensor.rank()]);
+        let padded =
+            tensor.padded(&none, &replaced(&none, dim, &length * num_chunks - tensor.size(dim)), 0.into());
+        let chunk = length * tensor.shape()[dim + 1..].iter().product::<Size>();
+        Ok(padded.reshape(&[leading, &[num_chunks.into(), chunk]].concat()))
+    });
+    Ok(Tensor::concat(&chunked.collect::<Result<Vec<_>>>()?, dim + 1))
 }
 
 /// `pad` holds a pair for each dim from the last. A negative amount crops.

@@ -44,7 +44,7 @@ impl Blank {
 }
 
 #[aten]
-fn full(size: Vec<Size>, fill_value: Scalar, options: Options) -> Result<Tensor> {
+pub fn full(size: Vec<Size>, fill_value: Scalar, options: Options) -> Result<Tensor> {
     Blank::new(size, options, natural_dtype(*fill_value), None)?.filled(fill_value)
 }
 
@@ -141,51 +141,4 @@ fn fill_tensor(x: Tensor, value: Tensor) -> Result<Tensor> {
 #[aten(zero, zero_)]
 fn zero(x: Tensor) -> Tensor {
     Tensor::full(0, x.dtype(), &x.shape()).like(x)
-}
-
-#[aten(arange)]
-fn arange_to(end: Scalar, options: Options) -> Result<Tensor> {
-    arange(Scalar::of(0.into()), end, Scalar::of(1.into()), options)
-}
-
-#[aten(arange.start, arange.start_step)]
-fn arange(start: Scalar, end: Scalar, #[default(1)] step: Scalar, options: Options) -> Result<Tensor> {
-    let bounds = [start, end, step];
-    let whole = bounds.iter().all(|bound| !bound.dtype().is_float());
-    let dtype = Promotion::Numbers.apply(options.dtype.unwrap_or(if whole {
-        DType::I64
-    } else {
-        default_dtype()
-    }))?;
-    let iota = Tensor::iota(DType::I64, range_length(bounds)?);
-    // Eager steps in the dtype that it would sum in.
-    let stepped = match dtype {
-        DType::F16 | DType::BF16 => DType::F32,
-        DType::F32 | DType::F64 => DType::F64,
-        _ => DType::I64,
-    };
-    Ok((iota.to(stepped) * step.to(stepped) + start.to(stepped)).to(dtype))
-}
-
-fn range_length(bounds: [Scalar; 3]) -> Result<Size> {
-    let backward = || error!(Runtime, "the step must be nonzero and lead from start to end");
-    if let [Some(start), Some(end), Some(step)] = bounds.map(Scalar::as_size) {
-        let (distance, step) = if step.less(0) { (start - end, -&step) } else { (end - start, step) };
-        return if step.equals(0) || distance.less(0) {
-            Err(backward())
-        } else {
-            Ok(distance.ceil_div(step))
-        };
-    }
-    let known = |bound: Scalar| Some(bound.specialize()?.to_f64());
-    let [Some(start), Some(end), Some(step)] = bounds.map(known) else {
-        bail!(Unsupported, "the length is only known at run time")
-    };
-    let steps = (end - start) / step;
-    ensure!(start.is_finite() && end.is_finite(), Runtime, "the range must be finite");
-    if step == 0.0 || steps.is_nan() || steps < 0.0 {
-        return Err(backward());
-    }
-    ensure!(steps.ceil() as i64 != i64::MAX, Runtime, "the range is too long");
-    Ok((steps.ceil() as i64).into())
 }

@@ -16,7 +16,7 @@ pub struct Places {
 
 impl Places {
     /// Whole slices: the index's dims take the place of `dim`.
-    fn slices(x: Tensor, dim: usize, index: Tensor) -> Self {
+    pub fn slices(x: Tensor, dim: usize, index: Tensor) -> Self {
         let (own, rank) = (x.shape(), index.rank());
         let coordinate = |other: usize| match other.cmp(&dim) {
             std::cmp::Ordering::Less => Coordinate::Dim(other),
@@ -318,4 +318,29 @@ fn scatter_reduce(
     #[default(true)] include_self: bool,
 ) -> Result<Tensor> {
     write_elements(x, dim, index, src, |places, x, src| places.reduce(x, src, &reduce, include_self))
+}
+
+/// The index into the flattened `x`, checked and counted from the start.
+fn flat_index(x: Tensor, index: Tensor) -> Result<Tensor> {
+    ensure!(index.dtype() == DType::I64, Runtime, "the index must be int64");
+    ensure!(index.is_empty() || !x.is_empty(), Index, "an empty tensor has no element to index");
+    wrapped(index, &x.numel())
+}
+
+#[aten]
+fn take(x: Tensor, index: Tensor) -> Result<Tensor> {
+    let flat = x.reshape(&[x.numel()]);
+    Ok(Places::slices(flat, 0, flat_index(x, index)?).read(flat))
+}
+
+#[aten(put, put_)]
+fn put(x: Tensor, index: Tensor, source: Tensor, #[default(false)] accumulate: bool) -> Result<Tensor> {
+    ensure!(source.dtype() == x.dtype(), Runtime, "the source must have the tensor's dtype");
+    let (flat, index) = (x.reshape(&[x.numel()]), flat_index(x, index)?);
+    ensure!(source.numel().equals(index.numel()), Index, "the source must have an element for each index");
+    let [index, source] = [index, source].map(|each| each.reshape(&[index.numel()]));
+    Ok(Places::slices(flat, 0, index)
+        .write(flat, source, accumulate.then_some(Binary::Add))
+        .reshape(&x.shape())
+        .like(x))
 }

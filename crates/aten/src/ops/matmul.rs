@@ -214,6 +214,19 @@ fn addr(
 }
 
 #[aten]
+fn linalg_cross(x: Tensor, other: Tensor, #[default(-1)] dim: i64) -> Result<Tensor> {
+    ensure!(x.rank() == other.rank(), Runtime, "the factors must have the same number of dims");
+    ensure!(x.rank() > 0, Index, "a 0-d tensor has no dims");
+    let dim = x.dim(dim)?;
+    ensure!(x.size(dim).equals(3) && other.size(dim).equals(3), Runtime, "dim {dim} must have length 3");
+    broadcast(&x.shape(), &other.shape())?;
+    ensure!(x.dtype() == other.dtype(), Runtime, "the factors must have the same dtype");
+    Promotion::Numbers.apply(x.dtype())?;
+    let term = |a: i64, b: i64| (x.slice(dim, a, 1, 1) * other.slice(dim, b, 1, 1)).rounded();
+    Ok(Tensor::concat(&[[1, 2], [2, 0], [0, 1]].map(|[a, b]| term(a, b) - term(b, a)), dim))
+}
+
+#[aten]
 pub fn linear(input: Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     ensure!(weight.rank() <= 2, Runtime, "the weight must have at most 2 dims");
     let product = matmul(input, if weight.rank() == 2 { transposed(weight) } else { weight })?;

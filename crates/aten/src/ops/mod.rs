@@ -14,12 +14,14 @@ mod diagonal;
 mod distance;
 mod embedding_bag;
 mod factory;
+mod frame;
 mod grid;
 mod index;
 mod interpolate;
 mod logic;
 mod loss;
 mod margin_loss;
+mod masked;
 mod math;
 mod matmul;
 mod norm;
@@ -48,6 +50,7 @@ mod unfold;
 mod unpool;
 mod vector_norm;
 mod view;
+mod window;
 
 /// What operators are written with.
 mod prelude {

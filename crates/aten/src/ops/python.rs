@@ -2,7 +2,8 @@
 
 use super::arithmetic;
 use super::prelude::*;
-use crate::item::Item;
+use crate::item::{FromItem, Item};
+use crate::operator::Overload;
 
 #[aten("operator.getitem", aliases)]
 fn getitem(mut a: Vec<Item>, b: i64) -> Result<Item> {
@@ -31,6 +32,11 @@ fn sym_numel(x: Tensor) -> Size {
 #[aten]
 fn sym_storage_offset(x: Tensor) -> Size {
     x.storage_offset()
+}
+
+#[aten]
+fn sym_is_contiguous(x: Tensor, #[default("contiguous_format")] memory_format: MemoryFormat) -> bool {
+    x.layout().is_in(memory_format)
 }
 
 #[aten]
@@ -70,6 +76,11 @@ fn mul(a: Scalar, b: Scalar) -> Result<Scalar> {
 #[aten("operator.neg")]
 fn neg(a: Scalar) -> Result<Scalar> {
     mul(a, Scalar::of((-1).into()))
+}
+
+#[aten("operator.pos")]
+fn pos(a: Scalar) -> Result<Scalar> {
+    mul(a, Scalar::of(1.into()))
 }
 
 #[aten("operator.abs")]
@@ -116,10 +127,7 @@ fn pow(a: Scalar, b: Scalar) -> Result<Scalar> {
     if a.dtype().is_float() || b.dtype().is_float() {
         return Ok(Scalar::of((a * 1.0).pow(b)));
     }
-    let Some(exponent) = b.as_size() else {
-        bail!(Unsupported, "the result's type depends on the exponent's sign")
-    };
-    match exponent.specialize() {
+    match b.to_size()?.specialize() {
         ..0 => Ok(Scalar::of((nonzero(a)? * 1.0).pow(b))),
         exponent @ 0..64 => (0..exponent).try_fold(Scalar::of(1.into()), |power, _| mul(power, a)),
         _ => bail!(Unsupported, "the result may not fit in int64"),
@@ -156,6 +164,27 @@ fn or(a: Scalar, b: Scalar) -> Result<Scalar> {
     Promotion::Bits.apply(a.dtype().max(b.dtype())).map(|_| Scalar::of(a | b))
 }
 
+#[aten("operator.xor")]
+fn xor(a: Scalar, b: Scalar) -> Result<Scalar> {
+    Promotion::Bits.apply(a.dtype().max(b.dtype())).map(|_| Scalar::of(a ^ b))
+}
+
+fn power_of_two(count: i64) -> Result<Scalar> {
+    ensure!(count >= 0, Value, "negative shift count");
+    ensure!(count < 63, Unsupported, "the result may not fit in int64");
+    Ok(Scalar::of((1 << count).into()))
+}
+
+#[aten("operator.lshift")]
+fn lshift(a: Scalar, b: i64) -> Result<Scalar> {
+    mul(a, power_of_two(b)?)
+}
+
+#[aten("operator.rshift")]
+fn rshift(a: Scalar, b: i64) -> Result<Scalar> {
+    floordiv(a, power_of_two(b)?)
+}
+
 #[aten("torch.sym_not")]
 fn sym_not(a: Scalar) -> Scalar {
     eq(a, Scalar::of(0.into()))
@@ -171,11 +200,29 @@ fn sym_float(a: Scalar) -> Scalar {
     Scalar::of(a * 1.0)
 }
 
-#[aten("math.sqrt", "torch._sym_sqrt")]
-fn sqrt(a: Scalar) -> Result<Scalar> {
-    require(!a.lt(0), || error!(Value, "math domain error"))?;
-    Ok(Scalar::of((a * 1.0).sqrt()))
+/// The ATen operator on a float64. Python raises where that gives a NaN or an infinity of its own.
+fn real_function(operator: &str, a: Scalar) -> Result<Scalar> {
+    let overload = Overload::find(operator).ok_or_else(|| error!(Unsupported, "no decomposition"))?;
+    let result = Scalar::from_item(overload.call(vec![Item::Tensor(a.to(DType::F64))], Vec::new())?)?;
+    let given = a * 1.0;
+    let is_defined = (given.is_nan() | !result.is_nan()) & (given.is_infinite() | !result.is_infinite());
+    require(is_defined, || error!(Value, "math domain error")).map(|()| result)
 }
+
+macro_rules! real_functions {
+    ($($function:ident $math:literal $torch:literal),*) => {$(
+        #[aten($math, $torch)]
+        fn $function(a: Scalar) -> Result<Scalar> {
+            real_function(concat!("aten.", stringify!($function), ".default"), a)
+        }
+    )*};
+}
+real_functions!(
+    sqrt "math.sqrt" "torch._sym_sqrt", log2 "math.log2" "torch._sym_log2",
+    sin "math.sin" "torch._sym_sin", cos "math.cos" "torch._sym_cos", tan "math.tan" "torch._sym_tan",
+    asin "math.asin" "torch._sym_asin", acos "math.acos" "torch._sym_acos", atan "math.atan" "torch._sym_atan",
+    sinh "math.sinh" "torch._sym_sinh", cosh "math.cosh" "torch._sym_cosh", tanh "math.tanh" "torch._sym_tanh"
+);
 
 fn to_int(a: Scalar, rounding: fn(Tensor) -> Tensor) -> Result<Scalar> {
     if !a.dtype().is_float() {

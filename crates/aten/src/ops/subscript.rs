@@ -67,7 +67,7 @@ fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> 
 }
 
 #[aten(index.Tensor)]
-fn index(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Tensor> {
+pub fn index(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Tensor> {
     let (places, strides) = locate(x, &indices)?;
     Ok(places.read(x).with_strides(strides))
 }
@@ -106,7 +106,7 @@ fn lone_mask(x: Tensor, indices: &[Option<Tensor>]) -> Result<Option<Tensor>> {
 }
 
 #[aten(index_put, index_put_, _unsafe_index_put)]
-fn index_put(
+pub fn index_put(
     x: Tensor,
     indices: Vec<Option<Tensor>>,
     values: Tensor,

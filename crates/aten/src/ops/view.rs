@@ -45,6 +45,40 @@ fn view(x: Tensor, size: Vec<Size>) -> Result<Tensor> {
     Ok(viewed)
 }
 
+/// Unlike `view`, this takes any strides.
+#[aten(view_copy, _reshape_copy)]
+fn view_copy(x: Tensor, size: Vec<Size>) -> Result<Tensor> {
+    Ok(x.reshape(&inferred(size, x.numel())?))
+}
+
+#[aten(view.dtype, aliases)]
+fn view_dtype(x: Tensor, dtype: DType) -> Result<Tensor> {
+    let (Layout { shape, mut strides, offset }, [from, to]) =
+        (x.layout(), [x.dtype(), dtype].map(|dtype| dtype.bytes() as i64));
+    if from == to {
+        return Ok(x.view(x.reinterpreted(dtype), strides, offset));
+    }
+    ensure!(
+        strides.pop().is_some_and(|last| last.equals(1)),
+        Runtime,
+        "to change the width, the last dim must have stride 1"
+    );
+    let is_whole = |count: &Size| (count * from).modulo(to).equals(0);
+    ensure!(
+        strides.iter().chain(shape.last()).chain([&x.storage_offset()]).all(is_whole),
+        Runtime,
+        "the last size, the other strides and the storage offset must be multiples of {}",
+        to / from
+    );
+    ensure!(is_whole(&offset), Unsupported, "the view is not aligned with the tensor that it is of");
+    let scaled = |count: &Size| (count * from).floor_div(to);
+    Ok(x.view(
+        x.reinterpreted(dtype),
+        strides.iter().map(scaled).chain([Size::ONE]).collect(),
+        scaled(&offset),
+    ))
+}
+
 #[aten(aliases)]
 pub fn expand(x: Tensor, mut size: Vec<Size>, #[default(false)] _implicit: bool) -> Result<Tensor> {
     let layout = x.layout();
@@ -69,8 +103,8 @@ fn permute(x: Tensor, dims: Vec<i64>) -> Result<Tensor> {
     Ok(reordered(x, &wrap_dims(&dims, x.rank())?))
 }
 
-#[aten(transpose.int, aliases)]
-fn transpose(x: Tensor, dim0: i64, dim1: i64) -> Result<Tensor> {
+#[aten(transpose.int, transpose_, aliases)]
+pub fn transpose(x: Tensor, dim0: i64, dim1: i64) -> Result<Tensor> {
     let (a, b) = (x.dim(dim0)?, x.dim(dim1)?);
     let swapped = |dim| if dim == a || dim == b { a + b - dim } else { dim };
     Ok(reordered(x, &(0..x.rank()).map(swapped).collect::<Vec<_>>()))
@@ -157,7 +191,7 @@ impl Range {
     }
 }
 
-fn zeros_for(grad: Tensor, shape: &[Size]) -> Result<Tensor> {
+pub fn zeros_for(grad: Tensor, shape: &[Size]) -> Result<Tensor> {
     check_extents(shape)?;
     Ok(Tensor::full(0, grad.dtype(), shape))
 }
@@ -201,6 +235,27 @@ fn slice_backward(
     Range::slice(zeros, dim, Some(start), Some(end), step)?.filled(zeros, grad_output)
 }
 
+/// The view of `length` elements of `dim`, which the caller has checked.
+pub fn narrowed(x: Tensor, dim: usize, start: Size, length: Size) -> Tensor {
+    Range { dim, start, length, step: 1 }.of(x)
+}
+
+#[aten(aliases)]
+fn narrow(x: Tensor, dim: i64, start: Size, length: Size) -> Result<Tensor> {
+    ensure!(x.rank() > 0, Runtime, "a 0-d tensor cannot be narrowed");
+    ensure!(!length.less(0), Runtime, "the length must not be negative");
+    let (dim, extent) = Range::along(x, dim)?;
+    let start = if start.less(0) { start + &extent } else { start };
+    ensure!(!start.less(0) && !start.exceeds(&extent), Index, "the start is out of range for dim {dim}");
+    ensure!(
+        !(&start + &length).exceeds(&extent),
+        Runtime,
+        "the start plus the length exceeds {}",
+        extent.hint()
+    );
+    Ok(narrowed(x, dim, start, length))
+}
+
 #[aten(select.int, aliases)]
 fn select(x: Tensor, dim: i64, index: Size) -> Result<Tensor> {
     let range = Range::index(x, dim, index)?;
@@ -240,7 +295,7 @@ fn split_with_sizes(x: Tensor, split_sizes: Vec<Size>, #[default(0)] dim: i64) -
     let mut end = Size::ZERO;
     let pieces = split_sizes.into_iter().map(|length| {
         end = &end + &length;
-        Range { dim, start: &end - &length, length, step: 1 }.of(x)
+        narrowed(x, dim, &end - &length, length)
     });
     Ok(pieces.collect())
 }
@@ -270,7 +325,7 @@ fn strided_layout(
     ensure!(shape.len() == strides.len(), Runtime, "there must be a stride for each dim");
     let negative = strides.iter().chain(&storage_offset).any(|step| step.less(0));
     ensure!(!negative, Runtime, "strides and the storage offset must not be negative");
-    let offset = storage_offset.map_or(x.layout().offset, |offset| offset - x.base().storage_offset());
+    let offset = x.layout().offset + storage_offset.map_or(Size::ZERO, |offset| offset - x.storage_offset());
     Ok(Layout { shape, strides, offset })
 }
 
@@ -281,8 +336,7 @@ pub fn as_strided(
     stride: Vec<Size>,
     storage_offset: Option<Size>,
 ) -> Result<Tensor> {
-    let layout = strided_layout(x, size, stride, storage_offset)?;
-    Ok(x.view(x.base().read(&layout)?, layout.strides, layout.offset))
+    x.view_at(strided_layout(x, size, stride, storage_offset)?)
 }
 
 #[aten]
@@ -294,8 +348,41 @@ fn as_strided_scatter(
     storage_offset: Option<Size>,
 ) -> Result<Tensor> {
     ensure!(same_sizes(&src.shape(), &size), Runtime, "src must have the size {:?}", hints(&size));
-    let (base, own) = (x.base(), x.layout());
-    let copy =
-        base.written(&strided_layout(x, size, stride, storage_offset)?, src.to(x.dtype()))?.replacing(base);
-    Ok(if own.same_as(&base.layout()) { copy } else { copy.view(copy.read(&own)?, own.strides, own.offset) })
+    let copy = x.with_copied_storage();
+    copy.store(&strided_layout(x, size, stride, storage_offset)?, src.to(x.dtype()))?;
+    copy.refreshed()
+}
+
+#[aten(aliases)]
+fn _reshape_alias(x: Tensor, size: Vec<Size>, stride: Vec<Size>) -> Result<Tensor> {
+    as_strided(x, size, stride, None)
+}
+
+/// Takes the elements as they lie in memory.
+#[aten(aliases)]
+fn resize_(x: Tensor, size: Vec<Size>, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    check_extents(&size)?;
+    if memory_format.is_none() && same_sizes(&size, &x.shape()) {
+        return Ok(x);
+    }
+    let strides = memory_format.unwrap_or(MemoryFormat::Contiguous).strides(&size)?;
+    x.resized(size, strides)
+}
+
+#[aten(aliases)]
+fn resize_as_(x: Tensor, the_template: Tensor, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    let suggested = |format| {
+        if format == MemoryFormat::Preserve { the_template.layout().suggested_format() } else { format }
+    };
+    resize_(x, the_template.shape(), memory_format.map(suggested))
+}
+
+#[aten]
+fn resize(x: Tensor, size: Vec<Size>, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    resize_(x.like(x), size, memory_format)
+}
+
+#[aten]
+fn resize_as(x: Tensor, the_template: Tensor, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+    resize_as_(x.like(x), the_template, memory_format)
 }

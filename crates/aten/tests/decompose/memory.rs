@@ -19,6 +19,7 @@ fn outputs_are_views_of_inputs_and_of_each_other() {
     ];
     let decomposed = attempt(&[strided(DType::F32, &[2, 3], &[1, 2])], &calls, &[0, 2, 1]).unwrap();
     let view = |base, shape, strides, offset: i64| Output::View {
+        dtype: DType::F32,
         base,
         shape: sizes(shape),
         strides: sizes(strides),
