@@ -178,7 +178,8 @@ pub enum Prim {
     Dot {
         dims: Vec<usize>,
     },
-    /// Like `Reduce` over one dim, in order, but it keeps the total after each element.
+    /// Like `Reduce` over one dim, but it keeps the total after each element. The region need not be commutative,
+    /// and floats are rounded as if the elements were taken one by one.
     Scan {
         dim: usize,
         identity: Vec<Literal>,

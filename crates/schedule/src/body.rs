@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use primfuse_ir::{DType, Elementwise, Error, Graph, Literal, Size, Symbol};
+use primfuse_ir::{Binary, DType, Elementwise, Error, Graph, Literal, Prim, Size, Symbol};
 use rustc_hash::FxHashMap;
 
 use crate::Address;
@@ -61,6 +61,21 @@ pub enum Combine {
     Products,
     /// A function of two tuples of scalars.
     Function(Arc<Graph>),
+}
+
+impl Combine {
+    /// Whether nothing is rounded, so that the grouping of the terms does not matter.
+    pub fn is_exact(&self) -> bool {
+        let Combine::Function(graph) = self else { return false };
+        graph.nodes_of(&graph.body).all(|node| {
+            use Elementwise::{Binary as Of, Select};
+            !graph[node.results[0]].dtype.is_float()
+                || matches!(
+                    node.prim,
+                    Prim::Constant(_) | Prim::Elementwise(Select | Of(Binary::Min | Binary::Max))
+                )
+        })
+    }
 }
 
 impl<A> Default for Body<A> {

@@ -2,7 +2,7 @@
 
 use primfuse_ir::{Binary, DType, Elementwise, Graph, Node, Prim, Region, Unary};
 
-use crate::{Body, Expr};
+use crate::{Body, Combine, Expr};
 
 /// Of reading or writing one element that is next to the one before.
 pub(crate) const ACCESS: i64 = 2;
@@ -41,6 +41,10 @@ fn of_region(graph: &Graph, region: &Region) -> i64 {
         }
     };
     graph.nodes_of(region).map(of_node).sum()
+}
+
+pub(crate) fn of_combine(combine: &Combine) -> i64 {
+    if let Combine::Function(graph) = combine { of_region(graph, &graph.body) } else { 1 }
 }
 
 pub(crate) fn of_body<A>(body: &Body<A>) -> i64 {

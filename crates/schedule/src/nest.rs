@@ -160,6 +160,8 @@ pub(crate) fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
 fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
     let arithmetic = cost::of_body(&nest.body);
     let accumulators: i64 = nest.body.reductions().map(|reduction| reduction.inputs.len() as i64).sum();
+    let is_ordered = nest.kind == NestKind::Ordered;
+    let scan = nest.body.reductions().next().filter(|_| is_ordered).map(|reduction| &reduction.combine);
     let cost_along = |own: &Loop, reduced: bool, axes: &mut Axes| {
         let bound = nest.body.bound_along(own.counter);
         let access = |address: &Address| match address
@@ -186,8 +188,17 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
             Some(stride) if axes.hint(&stride).abs() >= WIDE_STRIDE => 2 * STRIDED_ACCESS,
             _ => access(address),
         };
-        let for_vector =
-            arithmetic + nest.body.stores().map(store).chain(nest.body.loads().map(load)).sum::<i64>();
+        let combining = match scan {
+            // Along the scan, each step also moves and blends its operands.
+            Some(combine) if reduced => {
+                (cost::of_combine(combine) + 2 * accumulators) * if combine.is_exact() { 4 } else { LANES }
+            }
+            Some(combine) => cost::of_combine(combine),
+            None => 0,
+        };
+        let for_vector = arithmetic
+            + combining
+            + nest.body.stores().map(store).chain(nest.body.loads().map(load)).sum::<i64>();
         // A guard keeps code that was made for a short axis from being used for a long one.
         let is_long = axes.is_guardable(&own.extent)
             && own.extent.as_const().is_none()
@@ -195,14 +206,15 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
         let extent = axes.hint(&own.extent).max(if is_long { LANES * LANES } else { 1 });
         let vectors = (extent + LANES - 1) / LANES;
         (vectors as f64 * for_vector as f64
-            + if reduced { (accumulators * ACROSS_LANES) as f64 } else { 0.0 })
+            + if reduced && !is_ordered { (accumulators * ACROSS_LANES) as f64 } else { 0.0 })
             / extent as f64
     };
-    let candidates = nest
-        .kept
-        .iter()
-        .map(|own| (own, false))
-        .chain(nest.reduced.iter().filter(|_| nest.kind != NestKind::Ordered).map(|own| (own, true)));
+    let candidates = nest.kept.iter().map(|own| (own, false)).chain(
+        nest.reduced
+            .iter()
+            .filter(|_| !is_ordered || scan.is_some() && nest.reduced.len() == 1)
+            .map(|own| (own, true)),
+    );
     let mut best: Option<(f64, Axis)> = None;
     for (own, reduced) in candidates.rev() {
         let cost = cost_along(own, reduced, axes);

@@ -7,7 +7,7 @@ use super::index::{Pointer, Progression};
 use super::pack::Pack;
 use super::{HEADER, Vectorizer};
 use crate::memory::CACHE_LINE;
-use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, VECTOR_BYTES};
+use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, VECTOR_BYTES, word_mask};
 
 fn contiguous_format(dtype: DType) -> Format {
     match dtype.bytes() {
@@ -159,8 +159,8 @@ impl Vectorizer<'_> {
                 };
                 let order = self.b.vector(std::array::from_fn(|word| source(word) as u32 % LANES as u32));
                 let loaded = self.read(pointer, contiguous_format(dtype), &[]);
-                let held = (0..LANES).filter(|&word| (0..LANES as i64).contains(&source(word)));
-                (self.b.pure(Op::Permute, &[order, loaded]), held.map(|word| 1 << word).sum::<u8>())
+                let held = word_mask(|word| (0..LANES as i64).contains(&source(word)));
+                (self.b.pure(Op::Permute, &[order, loaded]), held)
             };
             let picks: Vec<(Reg, u8)> = (0..=reach.abs() / lanes).map(pick).collect();
             picks[1..]

@@ -14,6 +14,7 @@ mod jam;
 mod loops;
 mod nest;
 mod pack;
+mod scan;
 
 use std::sync::Arc;
 

@@ -90,7 +90,10 @@ impl Vectorizer<'_> {
         let [own, rest @ ..] = loops else {
             match nest.kind {
                 NestKind::Free => self.each_copy(&mut |this| this.fold_freely(nest)),
-                NestKind::Ordered => self.fold_in_order(nest),
+                NestKind::Ordered => match &nest.reduced[..] {
+                    [own] if nest.vector == Some(own.counter) => self.scan_lanes(nest, own),
+                    _ => self.fold_in_order(nest),
+                },
                 NestKind::Contraction { blocked, .. } => self.contract(nest, blocked),
             }
             return Vec::new();
@@ -156,7 +159,7 @@ impl Vectorizer<'_> {
         });
     }
 
-    fn write_all_totals(&mut self, nest: &Nest, totals: &[Pack]) {
+    pub(super) fn write_all_totals(&mut self, nest: &Nest, totals: &[Pack]) {
         let mut totals = totals.iter().cloned();
         for reduction in nest.body.reductions() {
             self.write_totals(reduction, totals.by_ref().take(reduction.outputs.len()).collect());
@@ -193,7 +196,7 @@ impl Vectorizer<'_> {
     }
 
     /// The outer levels of a float sum are float64.
-    fn identities(&mut self, nest: &Nest, is_outer: bool) -> Vec<Pack> {
+    pub(super) fn identities(&mut self, nest: &Nest, is_outer: bool) -> Vec<Pack> {
         let literals = nest.body.reductions().flat_map(|reduction| {
             let widens = is_outer && matches!(reduction.combine, Combine::FloatSum);
             reduction
@@ -218,7 +221,7 @@ impl Vectorizer<'_> {
         self.canonical(combined)
     }
 
-    fn combine_all(&mut self, nest: &Nest, state: &[Pack], terms: &[Pack]) -> Vec<Pack> {
+    pub(super) fn combine_all(&mut self, nest: &Nest, state: &[Pack], terms: &[Pack]) -> Vec<Pack> {
         let mut combined = Vec::with_capacity(state.len());
         for reduction in nest.body.reductions().filter(|_| !state.is_empty()) {
             let own = combined.len()..combined.len() + reduction.inputs.len();

@@ -271,3 +271,8 @@ impl Condition {
 pub(crate) fn splat(bits: u64, wide: bool) -> Vector {
     std::array::from_fn(|word| if wide && word % 2 == 1 { (bits >> 32) as u32 } else { bits as u32 })
 }
+
+/// For [`Op::Blend`].
+pub(crate) fn word_mask(is_set: impl Fn(usize) -> bool) -> u8 {
+    (0..LANES).filter(|&word| is_set(word)).map(|word| 1 << word).sum()
+}

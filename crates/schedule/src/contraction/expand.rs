@@ -63,6 +63,15 @@ fn remove(loops: &mut Vec<Loop>, removed: &[Loop]) {
     loops.retain(|own| removed.iter().all(|other| other.counter != own.counter));
 }
 
+fn panel_width(lanes: &Loop, tile: RegisterTile) -> i64 {
+    let width = tile.columns * LANES;
+    match lanes.extent.as_const() {
+        // One panel of a known width needs no masks.
+        Some(narrow) if narrow < 3 * width && narrow % width != 0 => (narrow + LANES - 1) / LANES * LANES,
+        _ => width,
+    }
+}
+
 impl Expander<'_> {
     /// The element of a new scratch buffer that holds one for each iteration of the loops, in their order.
     fn scratch(&mut self, loops: &[Loop]) -> Address {
@@ -113,9 +122,22 @@ impl Expander<'_> {
         nest.vector = Some(lanes.counter);
     }
 
-    /// Makes the sums go to scratch in the order of the loops, and gives the nest that moves them on.
-    fn stage_output(&mut self, layout: &[Loop]) -> Nest {
-        let staged = self.scratch(layout);
+    /// Shortens the vector loop to one panel, and gives the loop over the panels.
+    fn cut_into_panels(&mut self, lanes: &mut Loop, width: i64) -> Option<Loop> {
+        let mut output = load(self.own.output().clone());
+        let [first, second] = &mut self.own.factors;
+        let panels = strip_mine(lanes, width, &mut [first, second, &mut output], self.axes);
+        self.own.sum.outputs = output.loads().cloned().collect();
+        self.own.kept.extend(panels.clone());
+        panels
+    }
+
+    /// Makes the sums go to scratch, with this kept loop innermost, and gives the nest that moves them on.
+    fn stage_output(&mut self, vector: usize) -> Nest {
+        let mut layout = self.own.kept.clone();
+        let Loop { counter, extent } = layout.remove(vector);
+        layout.push(Loop { counter, extent: self.axes.upper_bound(&extent).ceil_div(LANES) * LANES });
+        let staged = self.scratch(&layout);
         let output = std::mem::replace(&mut self.own.sum.outputs[0], staged.clone());
         let mut builder = BodyBuilder::default();
         let mut value = builder.push(Expr::Load(staged));
@@ -169,31 +191,12 @@ impl Expander<'_> {
         let (whole_width, width) = (lanes.extent.clone(), self.axes.hint(&lanes.extent));
         let (row_loops, tile) = self.row_loops(side.clone(), width, varies[rows]);
 
-        let mut mover = None;
-        if self.own.output().offset.stride_along(lanes.counter) != Some(Size::ONE) {
-            let mut layout = self.own.kept.clone();
-            layout.remove(vector);
-            layout.push(Loop {
-                counter: lanes.counter,
-                extent: self.axes.upper_bound(&lanes.extent).ceil_div(LANES) * LANES,
-            });
-            mover = Some(self.stage_output(&layout));
-        }
+        let is_strided = self.own.output().offset.stride_along(lanes.counter) != Some(Size::ONE);
+        let mover = is_strided.then(|| self.stage_output(vector));
         self.own.kept.remove(vector);
-        let (mut panels, mut panel_width) = (None, tile.columns * LANES);
-        if let Some(narrow) =
-            lanes.extent.as_const().filter(|&extent| extent < 3 * panel_width && extent % panel_width != 0)
-        {
-            // One panel of a known width needs no masks.
-            panel_width = (narrow + LANES - 1) / LANES * LANES;
-        }
-        if (0..2).any(|factor| packs[factor] && varies[factor]) {
-            let mut output = load(self.own.output().clone());
-            let [first, second] = &mut self.own.factors;
-            panels = strip_mine(&mut lanes, panel_width, &mut [first, second, &mut output], self.axes);
-            self.own.sum.outputs = output.loads().cloned().collect();
-            self.own.kept.extend(panels.clone());
-        }
+        let panel_width = panel_width(&lanes, tile);
+        let has_panels = (0..2).any(|factor| packs[factor] && varies[factor]);
+        let panels = has_panels.then(|| self.cut_into_panels(&mut lanes, panel_width)).flatten();
         let next_panel = NextPanel::new(&self.own, shared, &lanes, &whole_width, self.tensors, self.axes)
             .filter(|_| self.packs_each_tile);
         for factor in (0..2).filter(|&factor| packs[factor]) {
@@ -212,18 +215,18 @@ impl Expander<'_> {
         }
 
         let row_loop = self.flatten(&row_loops);
+        remove(&mut self.own.kept, &row_loops);
         remove(&mut side, &row_loops);
         side.extend(row_loop.clone());
-        let panels = Vec::from_iter(panels);
-        let mut kept = self.own.kept.clone();
-        [&row_loops, &side, &panels].iter().for_each(|placed| remove(&mut kept, placed));
         // The rows stay in the first cache while all panels pass by, unless those overflow the second.
         let shared_bytes = volume(&self.own.reduced, self.axes) * width * self.own.dtype().bytes() as i64;
-        kept.extend(
-            if packs[shared] && shared_bytes > 2 * RESIDENT_BYTES { [panels, side] } else { [side, panels] }
-                .concat(),
-        );
-        kept.push(lanes.clone());
+        let mut inner = [side, Vec::from_iter(panels)];
+        if packs[shared] && shared_bytes > 2 * RESIDENT_BYTES {
+            inner.reverse();
+        }
+        let mut kept = self.own.kept.clone();
+        remove(&mut kept, &inner.concat());
+        kept.extend(inner.concat().into_iter().chain([lanes.clone()]));
 
         let mut body = self.own.body();
         let jam = row_loop

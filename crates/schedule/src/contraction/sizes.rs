@@ -95,6 +95,44 @@ pub(crate) fn tile_sizes(
     axes: &mut Axes,
 ) -> Vec<(Axis, Size)> {
     let sides = stage.sides(axes).expect("a contraction");
+    let roles = roles(stage, strategy, &sides, outer);
+    let [batches, columns, rows, split_terms] = roles.each_ref().map(|role| axes.hint(&axes.volume(role)));
+    let inner = |stage: &Stage, counts_sum: bool| {
+        let is_inner = |axis: &&Axis| !outer.contains(axis) && (counts_sum || !stage.reduced.contains(axis));
+        axes.hint(&axes.volume(stage.axes.iter().filter(is_inner)))
+    };
+    let streams = split_terms > 1 && is_streamed(stage, &sides, tensors, axes);
+    let longest = match strategy.vector {
+        Some(vector) if stage.reduced.contains(&vector) => LONGEST_SUM,
+        _ if streams => STREAMED_PIECE,
+        _ => PIECE,
+    };
+    let piece = even_piece(split_terms, longest, if split_terms > 1 { LANES } else { 1 });
+    let product = Product {
+        strategy,
+        batches,
+        columns,
+        rows,
+        terms: piece * inner(stage, true) / inner(stage, false),
+        is_split: split_terms > 1,
+        streams,
+        chained: group.iter().map(|own| inner(own, own.body.factors().is_none())).max().unwrap_or(1),
+        bytes: stage.body.stores().map(|element| tensors[element.buffer].dtype.bytes() as i64).sum(),
+    };
+    let work: Size = group.iter().map(|own| own.work(axes)).sum();
+    let [width, height] = product.balanced(product.cached_tile(), &work);
+    let products = width * height * piece * inner(stage, true);
+    let limits = [
+        ((LEAST_PRODUCTS / products).min(product.results() / (width * height)).max(1), 1),
+        (width, PANEL),
+        (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { TILE_ROWS }),
+        (piece, 1),
+    ];
+    roles.iter().zip(limits).flat_map(|(role, (limit, grain))| fill(role, limit, grain, axes)).collect()
+}
+
+/// The outer axes that are batches, columns, rows and terms. The vector axis is the last column.
+fn roles(stage: &Stage, strategy: Strategy, sides: &[Vec<Axis>; 2], outer: &[Axis]) -> [Vec<Axis>; 4] {
     let mut roles: [Vec<Axis>; 4] = Default::default();
     for &axis in stage.axes.iter().filter(|axis| outer.contains(axis)) {
         roles[match () {
@@ -108,92 +146,94 @@ pub(crate) fn tile_sizes(
     if let Some(position) = roles[1].iter().position(|&axis| strategy.vector == Some(axis)) {
         roles[1].rotate_left(position + 1);
     }
-    let [batches, columns, rows, split_terms] = roles.each_ref().map(|role| axes.hint(&axes.volume(role)));
-    let inner = |stage: &Stage, counts_sum: bool| {
-        let is_inner = |axis: &&Axis| !outer.contains(axis) && (counts_sum || !stage.reduced.contains(axis));
-        axes.hint(&axes.volume(stage.axes.iter().filter(is_inner)))
-    };
-    let row = group.iter().map(|own| inner(own, own.body.factors().is_none())).max().unwrap_or(1);
-    let streams = split_terms > 1 && is_streamed(stage, &sides, tensors, axes);
-    let longest = match strategy.vector {
-        Some(vector) if stage.reduced.contains(&vector) => LONGEST_SUM,
-        _ if streams => STREAMED_PIECE,
-        _ => PIECE,
-    };
-    let piece = even_piece(split_terms, longest, if split_terms > 1 { LANES } else { 1 });
-    let terms = piece * inner(stage, true) / inner(stage, false);
-    let products = piece * inner(stage, true);
-    let bytes = stage.body.stores().map(|element| tensors[element.buffer].dtype.bytes() as i64).sum::<i64>();
+    roles
+}
 
-    let results = match () {
-        _ if row > 1 => CHAINED_ELEMENTS / row,
-        _ if split_terms > 1 && !streams => SPLIT_RESULTS,
-        _ => RESULTS,
-    };
-    let mut widest = (RESIDENT_BYTES / (terms * bytes)).min(if streams {
-        RESULTS / rows
-    } else {
-        WIDEST * (SHORT_SUM / terms).max(1)
-    });
-    if rows == 1 && row > 1 {
-        widest = widest.min(results.max(3 * PANEL));
-    } else if columns >= rows && strategy.packs[1 - strategy.rows] {
-        // Threads that shared a block of the larger factor would each pack it.
-        widest = widest.min(columns / 4);
-    }
-    // Threads that divide the rows keep reading what they wrote themselves, from one layer to the next.
+/// A contraction as a batch of matrix products, going by the hints.
+#[derive(Clone, Copy)]
+struct Product {
+    strategy: Strategy,
+    batches: i64,
+    columns: i64,
+    rows: i64,
+    /// In one tile.
+    terms: i64,
+    is_split: bool,
+    /// See [`is_streamed`].
+    streams: bool,
+    /// The most elements that a stage of the group holds for each point of the outer axes.
+    chained: i64,
+    /// Of one result.
+    bytes: i64,
+}
 
-    let takes_all_columns =
-        rows >= 4 * ROW_GROUP && split_terms == 1 && row == 1 && columns * terms * bytes <= RESIDENT_BYTES;
-    let takes_all_rows = strategy.packs_each_tile && row == 1 && !takes_all_columns;
-    if takes_all_columns {
-        widest = columns + PANEL;
-    } else if takes_all_rows {
-        // The next block is fetched into the cache beside this one.
-        widest = widest.min(RESIDENT_BYTES / (2 * terms * bytes)).min(2 * results / rows);
-    }
-    let mut width = even_piece(columns, widest, PANEL).min(columns);
-    let mut height = even_piece(
-        rows,
-        (results / width).max(if width > WIDEST && terms < SHORT_SUM { ROW_GROUP } else { 2 * ROW_GROUP }),
-        ROW_GROUP,
-    )
-    .min(rows);
-    if takes_all_rows {
-        height = rows;
-    }
-    let count =
-        |width: i64, height: i64| batches * ((columns + width - 1) / width) * ((rows + height - 1) / height);
-    let work: Size = group.iter().map(|own| own.work(axes)).sum();
-
-    let wanted = match work.as_const().map(|work| work / Kernel::PARALLEL_WORK) {
-        Some(0) => 1,
-        shares => shares.map_or(BALANCED, |shares| 4 * shares).min(if split_terms > 1 {
-            BALANCED / 2
-        } else {
-            BALANCED
-        }),
-    };
-    while count(width, height) < wanted && !streams {
-        // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
-        let keeps_rows = split_terms > 1 && width > 4 * PANEL
-            || takes_all_rows && (width > PANEL || count(width, height) >= BALANCED / 2);
-        if height > ROW_GROUP && !keeps_rows && (split_terms == 1 || height > 4 * ROW_GROUP) {
-            height = even_piece(rows, height - 1, ROW_GROUP);
-        } else if width > PANEL && !takes_all_columns && (split_terms == 1 || keeps_rows) {
-            width = even_piece(columns, width - 1, PANEL);
-        } else {
-            break;
+impl Product {
+    /// How many a tile may hold.
+    fn results(&self) -> i64 {
+        match () {
+            _ if self.chained > 1 => CHAINED_ELEMENTS / self.chained,
+            _ if self.is_split && !self.streams => SPLIT_RESULTS,
+            _ => RESULTS,
         }
     }
-    let depth = (LEAST_PRODUCTS / (width * height * products)).min(results / (width * height)).max(1);
-    let limits = [
-        (depth, 1),
-        (width, PANEL),
-        (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { TILE_ROWS }),
-        (piece, 1),
-    ];
-    roles.iter().zip(limits).flat_map(|(role, (limit, grain))| fill(role, limit, grain, axes)).collect()
+
+    /// Threads that divide the rows keep reading what they wrote themselves, from one layer to the next.
+    fn takes_all_columns(&self) -> bool {
+        self.rows >= 4 * ROW_GROUP
+            && !self.is_split
+            && self.chained == 1
+            && self.columns * self.terms * self.bytes <= RESIDENT_BYTES
+    }
+
+    fn takes_all_rows(&self) -> bool {
+        self.strategy.packs_each_tile && self.chained == 1 && !self.takes_all_columns()
+    }
+
+    /// The width and height that suit the caches.
+    fn cached_tile(&self) -> [i64; 2] {
+        let (Product { strategy, columns, rows, terms, bytes, .. }, results) = (*self, self.results());
+        let preferred = if self.streams { RESULTS / rows } else { WIDEST * (SHORT_SUM / terms).max(1) };
+        let mut widest = (RESIDENT_BYTES / (terms * bytes)).min(preferred);
+        if rows == 1 && self.chained > 1 {
+            widest = widest.min(results.max(3 * PANEL));
+        } else if columns >= rows && strategy.packs[1 - strategy.rows] {
+            // Threads that shared a block of the larger factor would each pack it.
+            widest = widest.min(columns / 4);
+        }
+        if self.takes_all_columns() {
+            widest = columns + PANEL;
+        } else if self.takes_all_rows() {
+            // The next block is fetched into the cache beside this one.
+            widest = widest.min(RESIDENT_BYTES / (2 * terms * bytes)).min(2 * results / rows);
+        }
+        let width = even_piece(columns, widest, PANEL).min(columns);
+        let least = if width > WIDEST && terms < SHORT_SUM { ROW_GROUP } else { 2 * ROW_GROUP };
+        let height = even_piece(rows, (results / width).max(least), ROW_GROUP).min(rows);
+        [width, if self.takes_all_rows() { rows } else { height }]
+    }
+
+    /// Shrinks the tile until threads have enough of them to share.
+    fn balanced(&self, [mut width, mut height]: [i64; 2], work: &Size) -> [i64; 2] {
+        let Product { batches, columns, rows, is_split, .. } = *self;
+        let count = |width: i64, height: i64| {
+            batches * ((columns + width - 1) / width) * ((rows + height - 1) / height)
+        };
+        let most = if is_split { BALANCED / 2 } else { BALANCED };
+        let wanted = work.as_const().map_or(most, |work| (4 * (work / Kernel::PARALLEL_WORK)).clamp(1, most));
+        while count(width, height) < wanted && !self.streams {
+            // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
+            let keeps_rows = is_split && width > 4 * PANEL
+                || self.takes_all_rows() && (width > PANEL || count(width, height) >= BALANCED / 2);
+            if height > ROW_GROUP && !keeps_rows && (!is_split || height > 4 * ROW_GROUP) {
+                height = even_piece(rows, height - 1, ROW_GROUP);
+            } else if width > PANEL && !self.takes_all_columns() && (!is_split || keeps_rows) {
+                width = even_piece(columns, width - 1, PANEL);
+            } else {
+                break;
+            }
+        }
+        [width, height]
+    }
 }
 
 /// Gives the axes extents whose product is about `limit`, taking whole axes from the innermost on.

@@ -179,11 +179,16 @@ impl Lowering<'_> {
                 });
             }
             Prim::Concat { dim } => {
-                let mut start = Size::ZERO;
+                let (mut pieces, mut end) = (Vec::new(), Size::ZERO);
                 for &piece in &node.operands {
+                    pieces.push((piece, end.clone()));
+                    end = end + &graph[piece].shape[*dim];
+                }
+                // The first to be written decides the layout, which a thin piece says little about.
+                pieces.sort_by_key(|(piece, _)| graph[*piece].shape[*dim] == Size::ONE);
+                for (piece, start) in pieces {
                     self.note(node);
                     self.copy(piece, buffers[0], |index| index[*dim] = &index[*dim] + &start);
-                    start = start + &graph[piece].shape[*dim];
                 }
             }
             Prim::Check(error) => {

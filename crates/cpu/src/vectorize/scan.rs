@@ -1,0 +1,91 @@
+//! Running totals along the vector axis.
+
+use primfuse_schedule::{Loop, Nest};
+
+use super::Vectorizer;
+use super::pack::Pack;
+use crate::vir::{LANES, Op, word_mask};
+
+impl Vectorizer<'_> {
+    pub(super) fn scan_lanes(&mut self, nest: &Nest, own: &Loop) {
+        let is_exact = nest.body.reductions().all(|reduction| reduction.combine.is_exact());
+        let step = |this: &mut Self, carried: Vec<Pack>| {
+            let carried: Vec<Pack> =
+                carried.iter().map(|pack| pack.with(vec![pack.regs[0]; pack.regs.len()])).collect();
+            let terms = this.body(nest);
+            let (totals, carried) = if is_exact {
+                this.scan_by_doubling(nest, &carried, terms)
+            } else {
+                this.scan_in_order(nest, carried, &terms)
+            };
+            this.write_all_totals(nest, &totals);
+            carried
+        };
+        // The last total goes unused, so there is nothing to merge.
+        self.vector_loop(own, 1, |this| this.identities(nest, false), |_, state, _| state.to_vec(), step);
+    }
+
+    /// Gives the total in each lane, and the last of them in all lanes.
+    fn scan_in_order(
+        &mut self,
+        nest: &Nest,
+        mut carried: Vec<Pack>,
+        terms: &[Pack],
+    ) -> (Vec<Pack>, Vec<Pack>) {
+        let mut totals = carried.clone();
+        for lane in 0..LANES {
+            let term = self.shuffle(terms, |_| lane);
+            carried = self.combine_all(nest, &carried, &term);
+            totals = self.take_lanes(&totals, &carried, |own| own == lane);
+        }
+        (totals, carried)
+    }
+
+    /// The same in fewer steps, for a function that gives one result however its operands are grouped.
+    fn scan_by_doubling(
+        &mut self,
+        nest: &Nest,
+        carried: &[Pack],
+        mut runs: Vec<Pack>,
+    ) -> (Vec<Pack>, Vec<Pack>) {
+        for distance in (0..LANES.ilog2()).map(|step| 1 << step) {
+            let earlier = self.shuffle(&runs, |lane| lane.saturating_sub(distance));
+            let longer = self.combine_all(nest, &earlier, &runs);
+            runs = self.take_lanes(&runs, &longer, |lane| lane >= distance);
+        }
+        let whole = self.shuffle(&runs, |_| LANES - 1);
+        (self.combine_all(nest, carried, &runs), self.combine_all(nest, carried, &whole))
+    }
+
+    /// Each lane takes the element of the lane that `source` names.
+    fn shuffle(&mut self, packs: &[Pack], source: impl Fn(usize) -> usize) -> Vec<Pack> {
+        let shuffle = |pack: &Pack| {
+            let parts = pack.parts();
+            let register = |reg: usize| {
+                let words: [usize; LANES] =
+                    std::array::from_fn(|word| source((reg * LANES + word) / parts) * parts + word % parts);
+                let order = self.b.vector(words.map(|word| (word % LANES) as u32));
+                let [first, last] = [0, LANES - 1]
+                    .map(|end| self.b.pure(Op::Permute, &[order, pack.regs[words[end] / LANES]]));
+                let lanes = word_mask(|word| words[word] / LANES != words[0] / LANES);
+                if lanes == 0 { first } else { self.b.pure(Op::Blend { lanes }, &[first, last]) }
+            };
+            pack.with((0..parts).map(register).collect())
+        };
+        packs.iter().map(shuffle).collect()
+    }
+
+    /// The lanes that `is_taken` come from `others`.
+    fn take_lanes(&mut self, packs: &[Pack], others: &[Pack], is_taken: impl Fn(usize) -> bool) -> Vec<Pack> {
+        let blend = |(pack, other): (&Pack, &Pack)| {
+            let register = |reg: usize| match word_mask(|word| is_taken((reg * LANES + word) / pack.parts()))
+            {
+                0 => pack.regs[reg],
+                u8::MAX => other.regs[reg],
+                lanes => self.b.pure(Op::Blend { lanes }, &[pack.regs[reg], other.regs[reg]]),
+            };
+            pack.with((0..pack.parts()).map(register).collect())
+        };
+        packs.iter().zip(others).map(blend).collect()
+    }
+}
