@@ -194,6 +194,11 @@ impl Machine {
             }),
             Op::Blend { lanes } => std::array::from_fn(|n| if lanes >> n & 1 == 1 { b[n] } else { a[n] }),
             Op::JoinHalves => std::array::from_fn(|n| a[n] & 0xffff | b[n] & 0xffff_0000),
+            Op::Halve { bytes } => std::array::from_fn(|n| {
+                let halve = |word: u32| if bytes == 1 { word & 0xff | word >> 8 & 0xff00 } else { word };
+                let (source, first) = ([a, b][n % 4 / 2], n / 4 * 4 + n % 2 * 2);
+                halve(source[first]) | halve(source[first + 1]) << 16
+            }),
             Op::Splat(ty) => splat(lane(a, true, 0), ty.is_wide()),
             Op::First | Op::Prefetch(_) => *a,
             Op::Load(_) | Op::Store(_) => unreachable!("memory is accessed by `block`"),

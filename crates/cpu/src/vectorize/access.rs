@@ -7,7 +7,7 @@ use super::index::{Pointer, Progression};
 use super::pack::Pack;
 use super::{HEADER, Vectorizer};
 use crate::memory::CACHE_LINE;
-use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, VECTOR_BYTES, word_mask};
+use crate::vir::{Format, IntOp, LANES, Lane, LaneOp, Op, Reg, VECTOR_BYTES, word_mask};
 
 fn contiguous_format(dtype: DType) -> Format {
     match dtype.bytes() {
@@ -258,6 +258,14 @@ impl Vectorizer<'_> {
             }
             return;
         }
+        let together = lane_bytes(value.dtype) / value.dtype.bytes();
+        if together > 1 && value.dtype != DType::F16 && self.step.vectors.is_multiple_of(together) {
+            for (regs, &pointer) in value.regs.chunks(together).zip(pointers.iter().step_by(together)) {
+                let joined = self.side_by_side(regs);
+                self.write(pointer, Format::Whole, &[joined]);
+            }
+            return;
+        }
         for (reg, pointer) in pointers.into_iter().enumerate() {
             match (&mask, self.b.definition(value.regs[reg])) {
                 (Some(mask), _) => self.write(pointer, Format::Masked, &[value.regs[reg], mask.regs[reg]]),
@@ -267,6 +275,29 @@ impl Vectorizer<'_> {
                 (None, _) => self.write(pointer, contiguous_format(value.dtype), &[value.regs[reg]]),
             }
         }
+    }
+
+    /// One vector of the low halves of the lanes of two, or of the low bytes of four.
+    fn side_by_side(&mut self, regs: &[Reg]) -> Reg {
+        let greatest = u64::from(u32::MAX >> (32 - 32 / regs.len()));
+        let clear = |&reg: &Reg| {
+            let is_small = |reg| self.b.as_splat(reg, false).is_some_and(|bits| bits <= greatest);
+            match self.b.definition(reg) {
+                Some((Op::Lanes(LaneOp::And | LaneOp::AndNot, _), [_, bits, _])) if is_small(bits) => reg,
+                _ if regs.len() == 2 && self.lowered_half(reg).is_some() => reg,
+                _ => {
+                    let bits = self.b.splat(greatest, false);
+                    self.b.lanes(LaneOp::And, Lane::I32, &[reg, bits])
+                }
+            }
+        };
+        let mut halved: Vec<Reg> = regs.iter().map(clear).collect();
+        for bytes in [2, 1].into_iter().take(regs.len() / 2) {
+            halved = halved.chunks(2).map(|pair| self.b.pure(Op::Halve { bytes }, pair)).collect();
+        }
+        let order =
+            self.b.vector(if regs.len() == 2 { [0, 1, 4, 5, 2, 3, 6, 7] } else { [0, 4, 1, 5, 2, 6, 3, 7] });
+        self.b.pure(Op::Permute, &[order, halved[0]])
     }
 
     /// Where in the scratch the value with this number is staged.

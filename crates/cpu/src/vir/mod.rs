@@ -174,6 +174,11 @@ pub(crate) enum Op {
     },
     /// The low 16 bits of each 32-bit lane of the first operand, and the high 16 bits of the second.
     JoinHalves,
+    /// Within each 16 bytes: the lanes of one vector and then those of another, halved to 1 or 2 bytes. Every
+    /// lane's high half has to be zero.
+    Halve {
+        bytes: u8,
+    },
     /// An integer in every lane.
     Splat(Lane),
     /// The first 8 bytes of a vector, as an integer.

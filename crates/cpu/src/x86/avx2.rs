@@ -211,6 +211,11 @@ impl Selector<'_> {
             Op::JoinHalves => {
                 self.binary(VEX_Vpblendw_ymm_ymm_ymmm256_imm8, first, operands[1], &[byte(0b1010_1010)])
             }
+            Op::Halve { bytes } => {
+                let code =
+                    if bytes == 1 { VEX_Vpackuswb_ymm_ymm_ymmm256 } else { VEX_Vpackusdw_ymm_ymm_ymmm256 };
+                self.binary(code, first, operands[1], &[])
+            }
             Op::Swap { bytes } => {
                 let source = ymm(self.register(first));
                 match bytes {
