@@ -15,6 +15,9 @@ EXACT = """
     threshold threshold_backward masked_fill
 """.split()  # noqa: SIM905
 
+# For large integers, eager rounds their phase to float32 and loses it. The accuracy tests cover those.
+WAVES = ["special_airy_ai", *(f"special_bessel_{name}" for name in ("j0", "j1", "y0", "y1"))]
+
 FRACTIONS = [0.0, -0.0, 0.1, -0.3, 0.5, 1.0, -1.5, 2.5, 3.7, -7.25, 20.5, -88.5, 1e3]
 OTHER_ARGUMENTS = {
     "rounding_mode": [None, "trunc", "floor"],
@@ -59,6 +62,8 @@ def calls(operator, dtypes, numbers):
         elif "Tensor" in str(argument.type):
             position = next(order)
             own = elements(dtypes[position % len(dtypes)])
+            if operator.overloadpacket.__name__ in WAVES and own.dtype in (torch.int16, torch.int32, torch.int64):
+                own = own.clamp(-100, 100)
             choices[argument.name] = [
                 own.repeat_interleave(16) if position == 1 else own.roll(position).repeat(16)
             ]

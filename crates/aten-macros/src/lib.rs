@@ -84,10 +84,10 @@ fn declaration(parameter: &mut PatType) -> Result<TokenStream> {
     let Pat::Ident(pattern) = &*parameter.pat else {
         return Err(Error::new_spanned(&parameter.pat, "expected the name in PyTorch's schema"));
     };
-    let ident = pattern.ident.unraw().to_string();
+    let ident = pattern.ident.to_string();
     let name = match ident.trim_start_matches('_') {
         "x" => "self",
-        name => name,
+        name => name.trim_start_matches("r#"),
     };
     let (mut default, mut role) = (quote!(None), quote!(Promoted));
     for attribute in std::mem::take(&mut parameter.attrs) {

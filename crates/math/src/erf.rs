@@ -1,12 +1,13 @@
-//! The error function.
+//! The error function, its complement, and the normal distribution function.
 
-use primfuse_ir::{DType, Value};
+use std::f64::consts::FRAC_1_SQRT_2;
 
-use crate::coefficients::{ERF, ERF_STEP};
-use crate::float::{Float, Format, lookup};
+use primfuse_ir::{DType, Operand, Value};
 
-/// As many as one instruction can look up.
-const PIECES: usize = 8;
+use crate::coefficients::{ERF, ERF_STEP, ERFCX};
+use crate::exp::times_exp;
+use crate::float::{Float, Format, PIECES, either, lookup, unless};
+use crate::pair::exact_product;
 
 /// Within 2 ULP. Each lane looks up the polynomial of its own piece, and the last piece ends at exactly 1.
 pub fn erf(x: Value) -> Value {
@@ -16,12 +17,54 @@ pub fn erf(x: Value) -> Value {
     let rounded = a.fma(1.0 / step, format.rounder());
     let piece = rounded.bits().convert(DType::I32);
     let r = (rounded - format.rounder()).fma(-step, a);
-    // Looking each coefficient up just before its use keeps few values live.
     let entries = format.entries(&ERF);
     let (constants, rest) = entries.split_at(PIECES);
-    let coefficients = rest.rchunks(PIECES).map(|row| lookup(format, row, piece));
-    let slope = coefficients.reduce(|sum, coefficient| sum.fma(r, coefficient)).expect("there are rows");
+    let slope = r.piecewise(rest, piece);
     // Only in the first piece is `r` the larger. There it is the leading term, free of rounding error.
     let constant = lookup(format, constants, piece);
     slope.fma(r, constant.gt(r).select(constant, r)).with_sign_of(x)
+}
+
+/// `exp(a²) erfc(a)`, for `a >= 0`.
+fn positive_erfcx(a: Value) -> Value {
+    let t = 1.0 / (a + 2.0);
+    t * t.fma(-2.0, 0.5).polynomial(&ERFCX)
+}
+
+/// `factor * exp(scale * a²)` for `a >= 0`, without the square's rounding error. `±scale` is 1 or 1/2.
+fn times_gaussian(factor: Value, a: Value, scale: f64) -> Value {
+    // By then the exponential is 0 or infinite.
+    let a = a.at_most(40.0);
+    let (high, low) = exact_product(a * scale, a);
+    times_exp(factor.fma(low, factor), high)
+}
+
+pub fn erfc(x: Value) -> Value {
+    let a = x.abs();
+    let tail = times_gaussian(positive_erfcx(a), a, -1.0);
+    x.lt(0.0).select(2.0 - tail, tail)
+}
+
+/// `exp(x²) erfc(x)`.
+pub fn erfcx(x: Value) -> Value {
+    let a = x.abs();
+    let scaled = positive_erfcx(a);
+    unless(x.lt(0.0), [scaled], || [times_gaussian(2.0.like(x), a, 1.0) - scaled])[0]
+}
+
+/// `exp(a²/2) ndtr(-a)`, for `a >= 0`.
+fn scaled_normal_tail(a: Value) -> Value {
+    positive_erfcx(a * FRAC_1_SQRT_2) * 0.5
+}
+
+/// The standard normal distribution function.
+pub fn ndtr(x: Value) -> Value {
+    let a = x.abs();
+    let tail = times_gaussian(scaled_normal_tail(a), a, -0.5);
+    x.gt(0.0).select(1.0 - tail, tail)
+}
+
+pub fn log_ndtr(x: Value) -> Value {
+    let scaled = scaled_normal_tail(x.abs());
+    either(x.gt(0.0), || (-times_gaussian(scaled, x, -0.5)).log1p(), || (x * -0.5).fma(x, scaled.log()))
 }

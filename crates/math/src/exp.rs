@@ -9,7 +9,7 @@ use crate::float::{Float, Format, exp2};
 use crate::pair::exact_ordered_sum;
 
 /// `n = round(x * factor)`, and `2^(n + shift)`. The power is zero where its exponent is `-bias`.
-fn round_to_power(x: Value, factor: f64, shift: i64) -> (Value, Value) {
+pub fn round_to_power(x: Value, factor: f64, shift: i64) -> (Value, Value) {
     let format = Format::of(x);
     let rounder = format.rounder() + (format.bias + shift) as f64;
     let sum = x.fma(factor, rounder);
@@ -21,19 +21,35 @@ fn subtract_ln_2(x: Value, n: Value, multiple: f64) -> Value {
     Format::of(x).entries(&LN_2).iter().fold(x, |rest, term| n.fma(-multiple * term, rest))
 }
 
+/// From here on, `exp(x) / 1000` is infinite.
+pub fn overflowing_exponent(format: Format) -> f64 {
+    format.pick(96.0, 717.0)
+}
+
 /// Within 2 ULP.
-///
+pub fn exp(x: Value) -> Value {
+    let (mantissa, power) = exp_factors(x);
+    mantissa * power * power
+}
+
+/// `factor * exp(x)`, also where the exponential alone would overflow. The factor is below 1000, and below 1
+/// if the exponential underflows.
+pub fn times_exp(factor: impl Operand, x: Value) -> Value {
+    let (mantissa, power) = exp_factors(x);
+    mantissa * factor * power * power
+}
+
 /// `exp(x) = exp(r) * 2^n * 2^n`, with `r = x - 2n ln 2`. Two equal factors reach both denormals and
 /// infinity without a branch.
-pub fn exp(x: Value) -> Value {
+fn exp_factors(x: Value) -> (Value, Value) {
     let format = Format::of(x);
     // The power is shifted to be exactly zero where the result is. An underflow would be slow.
     let lowest_n = -(format.bias + format.mantissa_bits + 2) / 2;
     let shift = -format.bias - lowest_n;
-    let x = x.at_least(2.0 * lowest_n as f64 / LOG2_E).at_most(format.pick(89.0, 710.0));
+    let x = x.at_least(2.0 * lowest_n as f64 / LOG2_E).at_most(overflowing_exponent(format));
     let (n, power) = round_to_power(x, LOG2_E / 2.0, shift);
     let unshifted: Vec<f64> = format.entries(&EXP).iter().map(|entry| entry * exp2(-2 * shift)).collect();
-    subtract_ln_2(x, n, 2.0).horner(&unshifted) * power * power
+    (subtract_ln_2(x, n, 2.0).horner(&unshifted), power)
 }
 
 /// `exp(high + low)` in float64, within 0.7 ULP if the result is normal. `low` is a rounding error of `high`.
@@ -45,6 +61,11 @@ pub fn exp_of_pair(high: Value, low: Value) -> Value {
     let (r, r_low) = exact_ordered_sum(n.fma(-LN_2.double[0], high), n.fma(-LN_2.double[1], low));
     let (head, head_low) = exact_ordered_sum(1.0.like(r), r);
     let mantissa = head + (r * r).fma(r.polynomial(&EXPM1), r_low.fma(head, head_low));
+    times_power_of_two(mantissa, n)
+}
+
+/// `mantissa * 2^n` for a whole `n`, in two steps, which reach both denormals and infinity.
+pub fn times_power_of_two(mantissa: Value, n: Value) -> Value {
     let (half, first) = round_to_power(n, 0.5, 0);
     mantissa * first * round_to_power(n - half, 1.0, 0).1
 }

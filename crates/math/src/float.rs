@@ -2,6 +2,9 @@
 
 use primfuse_ir::{DType, Literal, Operand, Value, trace};
 
+/// As many as one instruction can look up.
+pub const PIECES: usize = 8;
+
 /// Numbers for each format.
 pub struct Table {
     pub single: &'static [f32],
@@ -59,6 +62,12 @@ pub trait Float {
     /// Horner's rule. The constant term comes first.
     fn horner(self, coefficients: &[impl Operand]) -> Value;
     fn polynomial(self, table: &Table) -> Value;
+    /// For a table that starts with a centre.
+    fn centred_polynomial(self, table: &Table) -> Value;
+    /// `r + r³ P(r²)`, given `r²`.
+    fn plus_odd_tail(self, square: Value, table: &Table) -> Value;
+    /// Each lane has the polynomial of its own `piece`, whose coefficient `n` is at `PIECES * n + piece`.
+    fn piecewise(self, entries: &[f64], piece: Value) -> Value;
     /// The constant comes first in `at_least` and `at_most`, which makes each of them one instruction.
     fn at_least(self, bound: f64) -> Value;
     fn at_most(self, bound: f64) -> Value;
@@ -84,6 +93,21 @@ impl Float for Value {
 
     fn polynomial(self, table: &Table) -> Value {
         self.horner(&Format::of(self).entries(table))
+    }
+
+    fn centred_polynomial(self, table: &Table) -> Value {
+        let entries = Format::of(self).entries(table);
+        (self - entries[0]).horner(&entries[1..])
+    }
+
+    fn plus_odd_tail(self, square: Value, table: &Table) -> Value {
+        (self * square).fma(square.polynomial(table), self)
+    }
+
+    fn piecewise(self, entries: &[f64], piece: Value) -> Value {
+        // Looking each coefficient up just before its use keeps few values live.
+        let coefficients = entries.rchunks(PIECES).map(|row| lookup(Format::of(self), row, piece));
+        coefficients.reduce(|sum, coefficient| sum.fma(self, coefficient)).expect("there are rows")
     }
 
     fn at_least(self, bound: f64) -> Value {
@@ -123,6 +147,11 @@ pub fn unless<const N: usize>(
 ) -> [Value; N] {
     let results = trace::branch(rare, || instead().to_vec(), || usual.to_vec());
     std::array::from_fn(|n| results[n])
+}
+
+/// A vector pays for a side only if one of its lanes takes it.
+pub fn either(condition: Value, then: impl FnOnce() -> Value, otherwise: impl FnOnce() -> Value) -> Value {
+    trace::branch(condition, || vec![then()], || vec![otherwise()])[0]
 }
 
 /// `entries[index]`, as values of the format.

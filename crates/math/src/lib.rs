@@ -4,17 +4,27 @@
 //! holds only primitives that need no expansion. It is written for vectors: rare arguments sit behind a
 //! branch, and every loop ends soon whatever bits a lane holds.
 //!
-//! Each function states its error in ULP, units in the last place of the exact result. The bounds hold for
-//! both float32 and float64 unless they say otherwise, denormals included.
+//! The public functions are those with no primitive of their own. They take float32 or float64 scalars, may use
+//! any elementwise primitive, and are meant as the body of a [`primfuse_ir::Formula`].
+//!
+//! Errors are in ULP, units in the last place of the exact result, denormals included. `docs/accuracy.md` lists
+//! the bounds.
 #![forbid(unsafe_code)]
 
+mod airy;
+mod arc;
+mod bessel;
+#[rustfmt::skip]
 mod coefficients;
 mod convert;
 mod division;
 mod erf;
+mod erf_inverse;
 mod exp;
 mod float;
 mod gamma;
+mod hyperbolic;
+mod incomplete_gamma;
 mod log;
 mod pair;
 mod philox;
@@ -26,6 +36,17 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use primfuse_ir::{Binary, DType, Elementwise, Graph, Unary, Value, trace};
 use rustc_hash::FxHashMap;
+
+pub use airy::airy_ai;
+pub use arc::{acos, asin, atan, atan2, hypot};
+pub use bessel::{Order, bessel_i, bessel_j, bessel_k, bessel_y, scaled_bessel_i, scaled_bessel_k};
+pub use erf::{erfc, erfcx, log_ndtr, ndtr};
+pub use erf_inverse::{erfinv, ndtri};
+pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh};
+pub use incomplete_gamma::{igamma, igammac};
+pub use log::{log2, log10};
+pub use pow::exp2;
+pub use trig::{sinc, spherical_bessel_j0, tan};
 
 /// The scalar graph that computes `op`, or `None` if back ends implement it directly.
 pub fn expansion(op: &Elementwise, operands: &[DType]) -> Option<&'static Graph> {

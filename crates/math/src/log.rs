@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use primfuse_ir::{DType, Operand, Value};
 
-use crate::coefficients::{self, LOG, LOG_TAIL};
-use crate::float::{Float, Format, exp2, unless};
+use crate::coefficients::{self, LOG, LOG_TAIL, LOG2_E, LOG10_2, LOG10_E};
+use crate::float::{Float, Format, Table, exp2, unless};
 use crate::pair::{exact_ordered_sum, exact_product};
 
 /// A number as `2^n * (1 + fraction)`, with `1 + fraction` in `[√½, √2)`.
@@ -28,6 +28,17 @@ fn normaliser(x: Value) -> (Value, Value) {
     let step = (last - x.bits()) & -format.exponent_one();
     let top = if format.int == DType::I64 { step.shr_logical(32).convert(DType::I32) } else { step };
     (step, top.convert(format.float))
+}
+
+/// Two factors of `log(1 + r) - r`, for `1 + r` in `[√½, √2]`.
+pub fn log1p_tail(r: Value) -> (Value, Value) {
+    if r.dtype() == DType::F32 {
+        return (r * r, r.polynomial(&LOG));
+    }
+    // `2s = r - rs`, which keeps the rounding error of `s` out of the leading term.
+    let s = r / (r + 2.0);
+    let square = s * s;
+    (s, square.fma(square.polynomial(&LOG), -r))
 }
 
 impl Split {
@@ -58,19 +69,25 @@ impl Split {
 
     /// `log(1 + fraction)`.
     pub fn mantissa_log(self) -> Value {
+        let (a, b) = log1p_tail(self.fraction);
+        a.fma(b, self.fraction)
+    }
+
+    /// `log(1 + fraction)` times the sum of the table's two terms.
+    fn scaled_mantissa_log(self, scale: &Table) -> Value {
         let r = self.fraction;
-        if r.dtype() == DType::F32 {
-            return (r * r).fma(r.polynomial(&LOG), r);
-        }
-        // `2s = r - rs`, which keeps the rounding error of `s` out of the leading term.
-        let s = r / (r + 2.0);
-        let square = s * s;
-        s.fma(square.fma(square.polynomial(&LOG), -r), r)
+        let ((a, b), scale) = (log1p_tail(r), Format::of(r).entries(scale));
+        r.fma(scale[0], (a * b).fma(scale[0], r * scale[1]))
+    }
+
+    /// `n * factor + addend`, rounded once.
+    fn exponent_fma(self, factor: f64, addend: impl Operand) -> Value {
+        self.exponent.fma(factor * exponent_unit(Format::of(self.exponent)), addend)
     }
 
     /// `log(2^n) + addend`, rounded once.
     pub fn exponent_log_plus(self, addend: impl Operand) -> Value {
-        self.exponent.fma(LN_2 * exponent_unit(Format::of(self.exponent)), addend)
+        self.exponent_fma(LN_2, addend)
     }
 
     fn log(self) -> Value {
@@ -81,6 +98,18 @@ impl Split {
 /// Within 2 ULP.
 pub fn log(x: Value) -> Value {
     Split::of(x).log()
+}
+
+/// Exact for powers of 2.
+pub fn log2(x: Value) -> Value {
+    let split = Split::of(x);
+    split.exponent_fma(1.0, split.scaled_mantissa_log(&LOG2_E))
+}
+
+/// Exact for powers of 10.
+pub fn log10(x: Value) -> Value {
+    let (split, terms) = (Split::of(x), Format::of(x).entries(&LOG10_2));
+    terms.iter().rfold(split.scaled_mantissa_log(&LOG10_E), |sum, &term| split.exponent_fma(term, sum))
 }
 
 /// Within 2 ULP.

@@ -2,8 +2,9 @@
 
 use primfuse_ir::{DType, Value};
 
-use crate::exp::{exp, exp_of_pair};
-use crate::float::{Float, Format};
+use crate::coefficients::EXP2;
+use crate::exp::{exp, exp_of_pair, round_to_power, times_power_of_two};
+use crate::float::{Float, Format, unless};
 use crate::log::{log, log_as_pair};
 use crate::pair::exact_product;
 
@@ -26,4 +27,14 @@ pub fn positive_pow(x: Value, y: Value, format: Format) -> Value {
         exp_of_pair(product, y.fma(log_low, product_low))
     };
     x.equal(1.0).select(1.0, power)
+}
+
+/// Exact for whole `x`.
+pub fn exp2(x: Value) -> Value {
+    let Format { bias, mantissa_bits, .. } = Format::of(x);
+    let (n, power) = round_to_power(x, 1.0, 0);
+    unless(x.abs().gt((bias - 1) as f64), [(x - n).polynomial(&EXP2) * power], || {
+        let x = x.at_least(-(bias + mantissa_bits + 1) as f64).at_most((bias + 1) as f64);
+        [times_power_of_two((x - x.round()).polynomial(&EXP2), x.round())]
+    })[0]
 }

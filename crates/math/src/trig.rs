@@ -1,10 +1,10 @@
-//! Sine and cosine.
+//! Sine, cosine, and their ratios.
 
 use std::f64::consts::FRAC_2_PI;
 
 use primfuse_ir::{DType, Operand, Value, trace};
 
-use crate::coefficients::{COS, HALF_PI, SIN, TWO_OVER_PI};
+use crate::coefficients::{COS, HALF_PI, SIN, SIN_PI, TAN, TWO_OVER_PI};
 use crate::float::{Float, Format, exp2, lookup, unless};
 use crate::pair::{exact_product, exact_sum};
 
@@ -20,6 +20,33 @@ pub fn cos(x: Value) -> Value {
     sin_in_quadrant(r, quadrant + 1)
 }
 
+pub fn tan(x: Value) -> Value {
+    let [r, quadrant] = reduce(x);
+    let tangent = r.plus_odd_tail(r * r, &TAN);
+    (quadrant & 1).equal(0).select(tangent, -1.0 / tangent)
+}
+
+/// `sin(πx) / πx`.
+pub fn sinc(x: Value) -> Value {
+    let n = x.round();
+    let r = x - n;
+    let ratio = n.is_odd().select(n - x, r) / x;
+    // Adding zero clears the sign of the zeros.
+    x.equal(0.0).select(1.0, ratio.fma((r * r).polynomial(&SIN_PI), 0.0))
+}
+
+/// `sin(x) / x`.
+pub fn spherical_bessel_j0(x: Value) -> Value {
+    x.equal(0.0).select(1.0, x.abs().equal(f64::INFINITY).select(0.0, x.sin() / x))
+}
+
+/// `sin(x + shift + quarter_turns * π/2)`. The shift is small, and is not lost however large `x` is.
+pub fn shifted_sin(x: Value, shift: Value, quarter_turns: i64) -> Value {
+    let [r, first] = reduce(x);
+    let [r, second] = reduce_moderate(r + shift);
+    sin_in_quadrant(r, first + second + quarter_turns)
+}
+
 /// `sin(r + quadrant * π/2)`.
 fn sin_in_quadrant(r: Value, quadrant: Value) -> Value {
     let square = r * r;
@@ -33,13 +60,17 @@ fn sin_in_quadrant(r: Value, quadrant: Value) -> Value {
 /// `r` within about `±π/4`, and an integer whose low two bits are those of `(x - r) / (π/2)`.
 fn reduce(x: Value) -> [Value; 2] {
     let format = Format::of(x);
-    let rounded = x.fma(FRAC_2_PI, format.rounder());
-    let n = rounded - format.rounder();
-    let r = format.entries(&HALF_PI).iter().fold(x, |rest, &term| n.fma(-term, rest));
-    unless(x.abs().gt(exp2(format.pick(17, 40))), [r, rounded.bits()], || {
+    unless(x.abs().gt(exp2(format.pick(17, 40))), reduce_moderate(x), || {
         let (r, n) = reduce_huge(x.convert(DType::F64), format);
         [r.convert(format.float), (n.convert(format.float) + format.rounder()).bits()]
     })
+}
+
+fn reduce_moderate(x: Value) -> [Value; 2] {
+    let format = Format::of(x);
+    let rounded = x.fma(FRAC_2_PI, format.rounder());
+    let n = rounded - format.rounder();
+    [format.entries(&HALF_PI).iter().fold(x, |rest, &term| n.fma(-term, rest)), rounded.bits()]
 }
 
 /// Payne and Hanek's reduction in float64: multiplies `x` exactly by only those digits of `2/π` that affect

@@ -2,7 +2,22 @@
 
 use std::f64::consts::PI;
 
+use primfuse_ir::Value;
+
+use super::math::{each, each_pair};
 use super::prelude::*;
+
+/// Eager has many of these functions in float32 and float64 only.
+fn check_wide(x: Tensor) -> Result<()> {
+    ensure!(!x.dtype().is_half(), NotImplemented, "not implemented for {}", x.dtype());
+    Ok(())
+}
+
+/// As [`each`], but it refuses 16-bit floats.
+pub fn each_wide(name: &'static str, x: Tensor, function: impl FnOnce(Value) -> Value) -> Result<Tensor> {
+    check_wide(x)?;
+    Ok(each(name, x, function))
+}
 
 #[aten(pointwise = IntToFloat)]
 fn lgamma(x: Tensor) -> Tensor {
@@ -41,6 +56,49 @@ fn mvlgamma(x: Tensor, p: i64) -> Result<Tensor> {
     let halves = Tensor::iota(DType::I32, p.into()).to(x.dtype()) * 0.5;
     let terms = (x.unsqueeze(x.rank()) - halves).lgamma();
     Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]) + p as f64 * (p - 1) as f64 / 4.0 * PI.ln()).contiguous())
+}
+
+#[aten(pointwise = Floats)]
+fn igamma(x: Tensor, other: Tensor) -> Tensor {
+    each_pair("igamma", [x, other], primfuse_math::igamma)
+}
+
+#[aten(pointwise = Floats)]
+fn igammac(x: Tensor, other: Tensor) -> Tensor {
+    each_pair("igammac", [x, other], primfuse_math::igammac)
+}
+
+#[aten(special_zeta, special_zeta.other_scalar, special_zeta.self_scalar, pointwise = IntToFloat)]
+fn special_zeta(x: Tensor, other: Tensor) -> Result<Tensor> {
+    check_wide(x)?;
+    let zeta = x.zeta(other);
+    // Where every term vanishes, the series of eager and of SciPy multiply zero by `other` and by about `x^23`.
+    Ok((zeta.equal(0) & (other.is_infinite() | x.gt(2.5e13))).select(f64::NAN, zeta))
+}
+
+#[aten(pointwise = IntToFloat)]
+fn special_erfcx(x: Tensor) -> Result<Tensor> {
+    each_wide("erfcx", x, primfuse_math::erfcx)
+}
+
+#[aten(pointwise = IntToFloat)]
+fn special_ndtr(x: Tensor) -> Tensor {
+    each("ndtr", x, primfuse_math::ndtr)
+}
+
+#[aten(pointwise = IntToFloat)]
+fn special_log_ndtr(x: Tensor) -> Result<Tensor> {
+    each_wide("log_ndtr", x, primfuse_math::log_ndtr)
+}
+
+#[aten(pointwise = IntToFloat)]
+fn special_ndtri(x: Tensor) -> Result<Tensor> {
+    each_wide("ndtri", x, primfuse_math::ndtri)
+}
+
+#[aten(pointwise = IntToFloat)]
+fn special_entr(x: Tensor) -> Tensor {
+    x.lt(0).select(f64::NEG_INFINITY, x.equal(0).select(0, -x * x.log()))
 }
 
 /// `x * logarithm`, but 0 for a zero `x` unless `other` is NaN.
