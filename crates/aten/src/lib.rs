@@ -20,6 +20,7 @@ mod out;
 mod promotion;
 mod randomness;
 mod reinterpret;
+mod repeat;
 mod scalar;
 mod shape;
 mod signature;

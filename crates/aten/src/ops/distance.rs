@@ -125,14 +125,24 @@ fn _pdist_forward(x: Tensor, #[default(2)] p: Scalar) -> Result<Tensor> {
     if count.equals(0) || x.is_empty() {
         return Ok(Tensor::full(0, x.dtype(), &[count]));
     }
+    // With the rows in a circle, each pair is a row and one of the half circle that follows it.
+    let (half, columns) = (rows.floor_div(2), x.size(1));
+    let circle = Tensor::concat(&[x, x.slice(0, 0, &half, 1)], 0);
+    let following = circle.reshape(&[circle.numel()]).map_value(|flat| {
+        let strides = [columns.clone(), columns.clone(), Size::ONE];
+        flat.strided(&[rows.clone(), half.clone(), columns.clone()], &strides, columns.clone())
+    });
+    let distances = lengths(x.unsqueeze(1) - following, p)?.reshape(&[&rows * &half]);
+
     // Counted from the end, the pairs of each first row start at a triangular number.
-    let pair = Tensor::iota(DType::I64, count.clone()).unsqueeze(1);
+    let index = index_dtype(&(&rows * &rows));
+    let pair = Tensor::iota(index, count.clone());
     let later = (Tensor::from(&(&count - 1)) - pair).to(DType::F64);
-    let first = Tensor::from(&(&rows - 2)) - (later.fma(2, 0.25).sqrt() - 0.5).to(DType::I64);
-    let row = |index: Tensor| {
-        x.gather(&[Coordinate::Operand(1), Coordinate::Dim(1)], &[index.expand(&[count.clone(), x.size(1)])])
-    };
-    lengths(row(first) - row(pair - pair_base(first, &rows)), p)
+    let first = Tensor::from(&(&rows - 2)) - (later.fma(2, 0.25).sqrt() - 0.5).to(index);
+    let second = pair - pair_base(first, &rows);
+    let gap = second - first;
+    let place = gap.le(&half).select(first * &half + gap, second * &half + &rows - gap) - 1;
+    Ok(distances.gather(&[Coordinate::Operand(1)], &[place]))
 }
 
 #[aten]
@@ -143,7 +153,8 @@ fn _pdist_backward(grad_output: Tensor, x: Tensor, p: Scalar, pdist: Tensor) -> 
     if count[0].equals(0) || x.is_empty() {
         return Ok(Tensor::full(0, x.dtype(), &x.shape()));
     }
-    let [own, other] = [0, 1].map(|dim| Tensor::iota(DType::I64, rows.clone()).along(dim, 2));
+    let index = index_dtype(&(&rows * &rows));
+    let [own, other] = [0, 1].map(|dim| Tensor::iota(index, rows.clone()).along(dim, 2));
     let pair = pair_base(own.min(other), &rows) + own.max(other);
     let [grad, lengths] = [grad_output, pdist].map(|each| each.gather(&[Coordinate::Operand(1)], &[pair]));
     let terms = lengths_backward(grad, differences(x, x), p, lengths)?;

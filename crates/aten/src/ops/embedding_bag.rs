@@ -1,6 +1,6 @@
 //! Sums, means and maxima over bags of an embedding's rows.
 
-use primfuse_ir::{Binary, ErrorKind};
+use primfuse_ir::{Binary, ErrorKind, trace};
 
 use super::index::{Places, within};
 use super::prelude::*;
@@ -53,11 +53,36 @@ fn tally(indices: Tensor, counted: Tensor, count: &Size) -> Tensor {
     collected(counted.to(DType::I64).expand(&[indices.size(0), Size::ONE]), indices, count, 0, Binary::Add)
 }
 
-fn scaled(terms: Tensor, per_sample_weights: Option<Tensor>, mode: Mode) -> Result<Tensor> {
-    let Some(weights) = per_sample_weights else { return Ok(terms) };
+fn check_scales(per_sample_weights: Option<Tensor>, dtype: DType, length: &Size, mode: Mode) -> Result<()> {
+    let Some(weights) = per_sample_weights else { return Ok(()) };
     ensure!(mode == Mode::Sum, Runtime, "per_sample_weights are only supported with mode='sum'");
-    weights.check_like("per_sample_weights", terms.dtype(), &[terms.size(0)])?;
-    Ok(terms * weights.unsqueeze(1))
+    weights.check_like("per_sample_weights", dtype, std::slice::from_ref(length))
+}
+
+fn scaled(terms: Tensor, per_sample_weights: Option<Tensor>) -> Tensor {
+    per_sample_weights.map_or(terms, |weights| terms * weights.unsqueeze(1))
+}
+
+/// Each bag's sum, in the dtype that it is computed in. `terms` gives the `length` rows, so that they are not stored.
+///
+/// A matrix of indices arrives as bags of one size. Those are summed in registers, and by all threads.
+fn sums(terms: impl Fn() -> Tensor, starts: Tensor, length: &Size) -> Tensor {
+    let count = starts.size(0);
+    let wide = || {
+        let terms = terms();
+        terms.to(computed(terms.dtype()))
+    };
+    let ragged = || collected(wide(), owners(starts, length), &count, 0, Binary::Add);
+    if count.equals(0) || length.equals(0) || !length.modulo(&count).equals(0) {
+        return ragged();
+    }
+    let size = length.floor_div(&count);
+    let is_even = starts.equal(Tensor::iota(DType::I64, count.clone()) * &size).amin(&[0]);
+    let even = || {
+        let terms = wide();
+        terms.reshape(&[count.clone(), size.clone(), terms.size(1)]).sum(&[1]).squeeze(&[1])
+    };
+    trace::branch(is_even.reshape(&[]).value(), || vec![even().value()], || vec![ragged().value()])[0].into()
 }
 
 /// Each bag's greatest elements, and the positions where they first are. Only a NaN that opens a bag counts.
@@ -112,26 +137,37 @@ fn _embedding_bag(
         && has_unit_stride(weight)
         && per_sample_weights.is_none_or(has_unit_stride);
 
-    let bags = owners(offsets.slice(0, 0, &count, 1), &length)?;
-    let counted =
-        if padding_idx.less(0) { true.into() } else { indices.not_equal(&padding_idx).unsqueeze(1) };
-    let sizes = tally(bags, counted, &count);
-    let terms = rows(within(indices, &weight.size(0), ErrorKind::Runtime)?, weight).read(weight);
-    let terms = scaled(terms, per_sample_weights, mode)?;
+    let starts = offsets.slice(0, 0, &count, 1);
+    let bags = owners(starts, &length);
+    let indices = within(indices, &weight.size(0), ErrorKind::Runtime)?;
+    check_scales(per_sample_weights, weight.dtype(), &length, mode)?;
+    let (counted, sizes) = if padding_idx.less(0) {
+        let bounds = starts.padded(&[Size::ZERO], &[Size::ONE], (&length).into());
+        (true.into(), (bounds.slice(0, 1, &count, 1) - starts).unsqueeze(1))
+    } else {
+        let counted = indices.not_equal(&padding_idx).unsqueeze(1);
+        (counted, tally(bags, counted, &count))
+    };
+    let terms = || scaled(rows(indices, weight).read(weight), per_sample_weights);
     let reported = if mode == Mode::Sum { Tensor::full(0, DType::I64, &sizes.shape()) } else { sizes };
     let (values, sources) = if mode == Mode::Max {
-        let [best, position] = maxima(terms, bags, counted, &count);
+        let [best, position] = maxima(terms(), bags, counted, &count);
         let sources = places_along(0, position, position.shape());
         let sources = Places { coordinates: sources.coordinates[..1].to_vec(), ..sources }.read(indices);
         (sizes.equal(0).select(0, best), sizes.equal(0).select(0, sources))
     } else {
         let before_end = || Tensor::iota(DType::I64, length.clone()).lt(offsets.slice(0, &count, 1, 1));
         let summed = if quick && include_last_offset { before_end().unsqueeze(1) } else { counted };
-        let sums = collected(summed.select(terms, 0), bags, &count, 0, Binary::Add);
+        let sums = sums(|| summed.select(terms(), 0), starts, &length);
         (if mode == Mode::Mean { sums / sizes.max(1) } else { sums }, reported.squeeze(&[1]))
     };
     let bags = if quick && mode == Mode::Sum { Tensor::full(0, DType::I64, &[Size::ZERO]) } else { bags };
-    Ok([values, bags.to(index_dtype), reported.squeeze(&[1]).to(index_dtype), sources.to(index_dtype)])
+    Ok([
+        values.to(weight.dtype()),
+        bags.to(index_dtype),
+        reported.squeeze(&[1]).to(index_dtype),
+        sources.to(index_dtype),
+    ])
 }
 
 /// The same, but a sum's last two results, which are zeros, have an element for each offset.
@@ -164,7 +200,7 @@ fn _embedding_bag_forward_only(
 
 /// Each index's bag, which is found again if the forward left that out.
 fn bags_of(indices: Tensor, offsets: Tensor, offset2bag: Tensor) -> Result<Tensor> {
-    if offset2bag.is_empty() { owners(flattened(offsets)?, &indices.numel()) } else { Ok(offset2bag) }
+    if offset2bag.is_empty() { Ok(owners(flattened(offsets)?, &indices.numel())) } else { Ok(offset2bag) }
 }
 
 /// The gradient of each index's bag, and the column of whether the index counts.
@@ -236,7 +272,8 @@ fn _embedding_bag_dense_backward(
     let indices = within(flattened(indices)?, &num_weights, ErrorKind::Runtime)?;
     let grad = if mode == Mode::Mean { grad / sizes.max(1) } else { grad };
     let [terms, counted] = by_index(grad, indices, offset2bag, &padding_idx)?;
-    let mut terms = scaled(terms, per_sample_weights, mode)?;
+    check_scales(per_sample_weights, grad.dtype(), &indices.size(0), mode)?;
+    let mut terms = scaled(terms, per_sample_weights);
     if scale_grad_by_freq {
         let frequencies = tally(indices, true.into(), &num_weights);
         terms = terms / rows(indices, frequencies).read(frequencies);

@@ -6,6 +6,8 @@ use primfuse_ir::{Literal, Value, trace};
 
 use super::matmul::{matmul, summed_products, transposed};
 use super::prelude::*;
+use crate::repeat::repeat;
+use crate::shape::replaced;
 
 /// oneDNN's number for an LSTM.
 const LSTM: i64 = 2;
@@ -26,10 +28,6 @@ fn gates(sums: Tensor) -> [Tensor; 4] {
     let width = sums.size(2).floor_div(4);
     let [input, forget, candidate, output] = [0, 1, 2, 3].map(|n| sums.slice(2, &width * n, &width, 1));
     [input.sigmoid(), forget.sigmoid(), candidate.tanh(), output.sigmoid()]
-}
-
-fn at(sequence: Tensor, time: i64) -> Tensor {
-    sequence.slice(0, time, 1, 1)
 }
 
 impl Layer {
@@ -66,10 +64,9 @@ impl Layer {
         Ok(Self { input, input_weight, hidden_weight, bias, hidden, cell, reverse })
     }
 
-    /// The times in the order in which the layer visits them. The program serves one length.
-    fn times(&self) -> impl DoubleEndedIterator<Item = i64> {
-        let last = self.input.size(0).specialize() - 1;
-        (0..=last).map(move |step| if self.reverse { last - step } else { step })
+    /// The time that a step visits, if the steps go this way.
+    fn time(&self, step: Tensor, reverse: bool) -> Tensor {
+        if reverse { Tensor::from(&(self.input.size(0) - 1)) - step } else { step }
     }
 
     /// Takes a sequence from the order of time to that of the visits, or back.
@@ -147,16 +144,18 @@ fn mkldnn_rnn_layer(
     check_kind(mode, &batch_sizes)?;
     let biases = has_biases.then_some([weight2, weight3]);
     let layer = Layer::new(input, [weight0, weight1], biases, [hx_, cx_], hidden_size, reverse)?;
-    let (projected, mut hidden, mut cell) = (layer.projected()?, layer.hidden, layer.cell);
-    let mut outputs = vec![hidden; layer.times().count()];
-    for time in layer.times() {
-        let [admit, forget, candidate, emit] = gates(layer.recurred(hidden)? + at(projected, time));
-        cell = forget.fma(cell, admit * candidate);
-        hidden = (emit * cell.tanh()).to(input.dtype());
-        outputs[time as usize] = hidden;
-    }
+    let (projected, length) = (layer.projected()?, input.size(0));
+    let outputs = Tensor::full(0, input.dtype(), &replaced(&layer.hidden.shape(), 0, &length));
+    let first = [outputs, layer.hidden, layer.cell];
+    let [outputs, hidden, cell] = repeat(&length, first, |step, [outputs, hidden, cell]| {
+        let time = layer.time(step, reverse);
+        let [admit, forget, candidate, emit] = gates(layer.recurred(hidden)? + projected.rows_from(time, 1));
+        let cell = forget.fma(cell, admit * candidate);
+        let hidden = (emit * cell.tanh()).to(input.dtype());
+        Ok([outputs.with_rows(time, hidden), hidden, cell])
+    })?;
     Ok([
-        Tensor::concat(&outputs, 0),
+        outputs,
         hidden.reshape(&hx_.shape()),
         cell.reshape(&cx_.shape()).to(cx_.dtype()),
         Tensor::full(0, DType::U8, &[Size::ZERO]),
@@ -206,7 +205,6 @@ fn mkldnn_rnn_layer_backward(
         let shape = layer.cell.shape();
         state(grad.unwrap_or_else(|| Tensor::full(0, DType::F32, &shape)), &shape)
     };
-    let (mut grad_hidden, mut grad_cell) = (last(grad_hy)?, last(grad_cy)?);
 
     // With the outputs known, the gates of all steps are found again at once.
     let hiddens = layer.preceding(layer.hidden, output);
@@ -222,20 +220,22 @@ fn mkldnn_rnn_layer_backward(
         squashed * emit * (1 - emit),
     ];
     let slopes = Tensor::concat(&slopes.map(|slope| slope.unsqueeze(2)), 2);
-    let feeds_cell = Tensor::iota(DType::I32, 4.into()).lt(3).unsqueeze(1);
 
     let [input, hiddens, input_weight, hidden_weight] =
         [input, hiddens, weight1, weight2].map(|x| x.to(DType::F32));
-    let mut grad_sums = vec![grad_cell; layer.times().count()];
-    for time in layer.times().rev() {
-        grad_hidden = grad_hidden + at(grad_output, time);
-        grad_cell = grad_hidden.fma(at(cell_slope, time), grad_cell);
-        let grad = feeds_cell.select(grad_cell.unsqueeze(2), grad_hidden.unsqueeze(2)) * at(slopes, time);
-        let grad = grad.reshape(&[Size::ONE, input.size(1), hidden_weight.size(0)]);
-        (grad_hidden, grad_cell) = (matmul(grad, hidden_weight)?, grad_cell * at(forget, time));
-        grad_sums[time as usize] = grad;
-    }
-    let grad_sums = Tensor::concat(&grad_sums, 0);
+    let sums_shape = replaced(&shape, 2, hidden_weight.size(0));
+    let first = [Tensor::full(0, DType::F32, &sums_shape), last(grad_hy)?, last(grad_cy)?];
+    let [grad_sums, grad_hidden, grad_cell] =
+        repeat(&shape[0], first, |step, [grad_sums, grad_hidden, grad_cell]| {
+            let time = layer.time(step, !reverse);
+            let now = |sequence: Tensor| sequence.rows_from(time, 1);
+            let grad_hidden = grad_hidden + now(grad_output);
+            let grad_cell = grad_hidden.fma(now(cell_slope), grad_cell);
+            let feeds_cell = Tensor::iota(DType::I32, 4.into()).lt(3).unsqueeze(1);
+            let grad = feeds_cell.select(grad_cell.unsqueeze(2), grad_hidden.unsqueeze(2)) * now(slopes);
+            let grad = grad.reshape(&replaced(&sums_shape, 0, 1));
+            Ok([grad_sums.with_rows(time, grad), matmul(grad, hidden_weight)?, grad_cell * now(forget)])
+        })?;
     let grad_bias = grad_sums.sum(&[0, 1]).squeeze(&[0, 1]);
     Ok([
         matmul(grad_sums, input_weight)?,

@@ -6,18 +6,23 @@ use super::prelude::*;
 use super::reduce::to_total_dtype;
 use crate::tensor::extremes;
 
-/// Like eager, it carries float32 in float64.
-fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64) -> Result<Tensor> {
-    let dim = x.dim(dim)?;
-    let x = to_total_dtype(x, dtype);
+/// The totals so far. Like eager, it carries float32 in float64.
+pub fn running(x: Tensor, dim: usize, op: Binary, identity: i64) -> Tensor {
     if x.rank() == 0 || x.is_empty() {
-        return Ok(x);
+        return x;
     }
-    let carried =
-        if x.dtype() == DType::F32 { DType::F64 } else { computed(Promotion::Numbers.apply(x.dtype())?) };
+    let carried = if x.dtype() == DType::F32 { DType::F64 } else { computed(x.dtype()) };
     let identity = [Literal::from_i64(carried, identity)];
     let totals = trace::scan(&[x.to(carried).value()], dim, &identity, |a, b| vec![a[0].binary(op, b[0])]);
-    Ok(Tensor::from(totals[0]).to(x.dtype()))
+    Tensor::from(totals[0]).to(x.dtype())
+}
+
+fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64) -> Result<Tensor> {
+    let (dim, x) = (x.dim(dim)?, to_total_dtype(x, dtype));
+    if x.rank() > 0 && !x.is_empty() {
+        Promotion::Numbers.apply(x.dtype())?;
+    }
+    Ok(running(x, dim, op, identity))
 }
 
 #[aten(cumsum, cumsum_)]

@@ -1,10 +1,10 @@
 //! Reductions over runs of consecutive slices.
 
-use primfuse_ir::{Binary, Coordinate};
+use primfuse_ir::{Binary, Coordinate, Literal, trace};
 
 use super::index::Places;
 use super::prelude::*;
-use super::scan::cumsum;
+use super::scan::running;
 use crate::shape::replaced;
 
 /// The places in a tensor of the same rank that the elements of `shape` have if `index` replaces their `dim`.
@@ -14,12 +14,19 @@ pub fn places_along(dim: usize, index: Tensor, shape: Vec<Size>) -> Places {
     Places { coordinates: (0..shape.len()).map(coordinate).collect(), indices: vec![index], shape }
 }
 
-/// For each of `length` positions along the last dim, the last of the rising `starts` that is not after it, or -1.
-pub fn owners(starts: Tensor, length: &Size) -> Result<Tensor> {
+/// For each of `length` positions along the last dim, how many of `starts` are there. Bools saturate.
+fn openings(starts: Tensor, length: &Size, dtype: DType) -> Tensor {
     let dim = starts.rank() - 1;
-    let none = Tensor::full(0, DType::I64, &replaced(&starts.shape(), dim, length + 1));
-    let opened = places_along(dim, starts, starts.shape()).write(none, 1.into(), Some(Binary::Add));
-    Ok(cumsum(opened.slice(dim, 0, length, 1), -1, None)? - 1)
+    let none = Tensor::full(0, dtype, &replaced(&starts.shape(), dim, length + 1));
+    places_along(dim, starts, starts.shape())
+        .write(none, 1.into(), Some(Binary::Add))
+        .slice(dim, 0, length, 1)
+}
+
+/// For each of `length` positions along the last dim, the last of the rising `starts` that is not after it, or -1.
+pub fn owners(starts: Tensor, length: &Size) -> Tensor {
+    let dim = starts.rank() - 1;
+    running(openings(starts, length, index_dtype(&starts.size(dim))), dim, Binary::Add, 0) - 1
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,12 +38,23 @@ enum Fold {
     Min,
 }
 
+fn identity(op: Binary) -> f64 {
+    match op {
+        Binary::Mul => 1.0,
+        Binary::Max => f64::NEG_INFINITY,
+        Binary::Min => f64::INFINITY,
+        _ => 0.0,
+    }
+}
+
 /// Checked segments of the data.
 struct Segments {
     fold: Fold,
     axis: usize,
     /// Of the result.
     shape: Vec<Size>,
+    /// Where each segment starts, and where the last ends.
+    bounds: Tensor,
     /// These broadcast to the result.
     lengths: Tensor,
     /// Each element's place in the result. Those outside all segments have one more place, after the last.
@@ -80,7 +98,7 @@ impl Segments {
             Some(offsets) => offsets.to(DType::I64),
             None => {
                 let first = Tensor::full(0, DType::I64, &replaced(&given.shape(), axis, 1));
-                Tensor::concat(&[first, cumsum(given, -1, None)?], axis)
+                Tensor::concat(&[first, running(given.to(DType::I64), axis, Binary::Add, 0)], axis)
             }
         };
         let count = bounds.size(axis) - 1;
@@ -89,17 +107,35 @@ impl Segments {
         require(bounds.ge(0) & bounds.le(&data.size(axis)), || {
             error!(Runtime, "a segment is outside the data")
         })?;
-        let owners = owners(bounds, &data.size(axis))?;
+        let owners = owners(bounds, &data.size(axis));
         let places = places_along(axis, owners.lt(0).select(&count, owners), data.shape());
         let lengths = lengths.reshape(&replaced(&places.indices[0].shape(), axis, &count));
         let inside = places.indices[0].lt(&count);
-        Ok(Self { fold, axis, shape: replaced(&data.shape(), axis, count), lengths, places, inside })
+        Ok(Self { fold, axis, shape: replaced(&data.shape(), axis, count), bounds, lengths, places, inside })
     }
 
     fn folded(&self, first: Tensor, elements: Tensor, op: Binary) -> Tensor {
         let count = &self.shape[self.axis];
+        if self.axis + 1 == elements.rank() && !elements.is_empty() {
+            return self.folded_in_passing(first.to(elements.dtype()), elements, op);
+        }
         let totals = Tensor::full(first, elements.dtype(), &replaced(&self.shape, self.axis, count + 1));
         self.places.write(totals, elements, Some(op)).slice(self.axis, 0, count, 1)
+    }
+
+    /// Single elements are quicker to fold in a running total than in memory.
+    fn folded_in_passing(&self, first: Tensor, elements: Tensor, op: Binary) -> Tensor {
+        let (held, axis) = (computed(elements.dtype()), self.axis);
+        let opens = openings(self.bounds, &elements.size(axis), DType::Bool);
+        let [firsts, terms] = [first, elements].map(|each| each.to(held).expand(&elements.shape()).value());
+        let operands = [opens.value().select(firsts.binary(op, terms), terms), opens.value()];
+        let identity = [Literal::from_f64(held, identity(op)), Literal::from_i64(DType::Bool, 0)];
+        let passing = trace::scan(&operands, axis, &identity, |a, b| {
+            vec![b[1].select(b[0], a[0].binary(op, b[0])), a[1] | b[1]]
+        });
+        let ends = self.bounds.slice(axis, 1, &self.shape[axis], 1);
+        let totals = places_along(axis, ends - 1, self.shape.clone()).read(passing[0].into());
+        self.lengths.equal(0).select(first, totals).to_unrounded(elements.dtype())
     }
 
     /// Gives each element the value of its segment.
@@ -131,13 +167,13 @@ fn segment_reduce(
         let covered = segments.lengths.sum(&[segments.axis]).equal(&data.size(segments.axis));
         require(covered, || error!(Runtime, "each row of lengths must sum to the size of the axis"))?;
     }
-    let (op, identity) = match segments.fold {
-        Fold::Sum | Fold::Mean => (Binary::Add, 0.0),
-        Fold::Prod => (Binary::Mul, 1.0),
-        Fold::Max => (Binary::Max, f64::NEG_INFINITY),
-        Fold::Min => (Binary::Min, f64::INFINITY),
+    let op = match segments.fold {
+        Fold::Sum | Fold::Mean => Binary::Add,
+        Fold::Prod => Binary::Mul,
+        Fold::Max => Binary::Max,
+        Fold::Min => Binary::Min,
     };
-    let first = initial.map_or(Ok(identity.into()), |initial| initial.cast(data.dtype()))?;
+    let first = initial.map_or(Ok(identity(op).into()), |initial| initial.cast(data.dtype()))?;
     let totals = segments.folded(first, data, op);
     let least_divisor = i64::from(initial.is_some());
     Ok(if segments.fold == Fold::Mean { totals / segments.lengths.max(least_divisor) } else { totals })
