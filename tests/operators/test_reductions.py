@@ -60,7 +60,7 @@ CALLS = {
     ],
     "nan_and_ties": [
         case(operator, rows, dim, values="exact")
-        for operator in [aten.cummax.default, aten.cummin.default]
+        for operator in [aten.cummax.default, aten.cummin.default, aten.max.dim, aten.min.dim]
         for rows, dim in [(specials, 1), (specials.t().half(), 0), (specials.flatten(), 0)]
     ]
     + [case(aten.cummax.default, ramp(3, 40).clamp(0, 5).to(dtype), 1) for dtype in DTYPES]

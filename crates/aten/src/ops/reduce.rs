@@ -196,6 +196,11 @@ fn locate_extremes(
         (0..x.rank()).map(|dim| if dims.contains(&dim) { x.size(dim) } else { Size::ONE }).collect();
     let positions = Tensor::iota(index_dtype(&count), count.clone()).reshape(&shape);
     let first = (x.equal(best) | x.is_nan()).select(positions, &count).amin(&dims);
+    // Zeros of both signs tie, and the first is the one given.
+    let best = match dims[..] {
+        [dim] if x.dtype().is_float() && !x.is_empty() => x.take_along(dim, first),
+        _ => best,
+    };
     Ok([best, first.to(DType::I64)].map(|result| finish(result, &dims, keepdim)))
 }
 

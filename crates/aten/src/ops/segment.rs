@@ -143,9 +143,9 @@ impl Segments {
         self.places.read(values)
     }
 
-    /// How many elements of each element's segment are marked.
+    /// How many elements of each segment are marked.
     fn marked(&self, marks: Tensor) -> Tensor {
-        self.spread(self.folded(0.into(), marks.to(index_dtype(&marks.size(self.axis))), Binary::Add))
+        self.folded(0.into(), marks.to(index_dtype(&marks.size(self.axis))), Binary::Add)
     }
 }
 
@@ -200,15 +200,16 @@ fn _segment_reduce_backward(
         Fold::Max | Fold::Min => {
             // As in eager, ties share a gradient only if it is positive.
             let chosen = data.is_nan() | data.equal(segments.spread(output));
-            chosen.select(own.gt(0).select(own / segments.marked(chosen), own), 0)
+            chosen.select(segments.spread(grad.gt(0).select(grad / segments.marked(chosen), grad)), 0)
         }
         Fold::Prod => {
             // A zero or a NaN cannot be divided out of the product.
             let (zero, nan) = (data.equal(0), data.is_nan());
             let first = initial.map_or(1.into(), Tensor::from);
             let ordinary = segments.spread(segments.folded(first, (zero | nan).select(1, data), Binary::Mul));
-            let others = segments.marked(zero).gt(zero).select(ordinary * 0, ordinary);
-            let others = segments.marked(nan).gt(nan).select(f64::NAN, others);
+            let elsewhere = |marks: Tensor| segments.spread(segments.marked(marks)).gt(marks);
+            let others = elsewhere(zero).select(ordinary * 0, ordinary);
+            let others = elsewhere(nan).select(f64::NAN, others);
             (zero | nan).select(own * others, segments.spread((grad * output).rounded()) / data)
         }
     };
