@@ -68,6 +68,7 @@ CALLS = {
         case(aten.logcumsumexp.default, specials, 1),
         case(aten._logcumsumexp.default, T([[0, -20, -1e4, 1e4, 1e4], [-1e30, 1e30, 0, 0, 0]]), 1),
         case(aten.aminmax.default, specials, dim=1),
+        *(case(aten.var_mean.correction, specials.to(dtype), [1]) for dtype in FLOATS),
         case(aten.nansum.default, specials, [1]),
         case(aten.nansum.default, T([NAN, 1.5, 1.5]), dtype=torch.int64),
         case(aten.count_nonzero.default, specials, 1),
@@ -82,6 +83,7 @@ CALLS = {
     ],
     "refusals": [
         case(aten.aminmax.default, x[:0]),
+        case(aten.amax.default, torch.ones([1] * 65), [-1]),
         case(aten.aminmax.default, x[:0], dim=0),
         case(aten.cummax.default, x[:0], 2),
         case(aten.logcumsumexp.default, x.long(), 0),

@@ -6,7 +6,10 @@ use super::prelude::*;
 /// The dims to reduce. None and an empty list both mean all.
 pub fn reduced(x: Tensor, dim: Option<Vec<i64>>) -> Result<Vec<usize>> {
     match dim {
-        Some(dims) if !dims.is_empty() => x.dims(&dims),
+        Some(dims) if !dims.is_empty() => {
+            ensure!(x.rank() <= 64, Runtime, "only tensors with up to 64 dims are supported");
+            x.dims(&dims)
+        }
         _ => Ok((0..x.rank()).collect()),
     }
 }
@@ -70,6 +73,16 @@ fn mean(
     Ok(finish(x.to_unrounded(dtype).mean(&dims), &dims, keepdim))
 }
 
+/// Eager's running mean becomes NaN at the element after an infinity, so only the last can make it infinite.
+fn as_running_mean(mean: Tensor, x: Tensor, dims: &[usize]) -> Tensor {
+    if x.is_empty() {
+        return mean;
+    }
+    let last = dims.iter().fold(x, |rest, &dim| rest.slice(dim, x.size(dim) - 1, 1, 1));
+    let wild = (!x.abs().lt(f64::INFINITY)).to(index_dtype(&x.count(dims))).sum(dims);
+    wild.equal(0).select(mean, (wild.equal(1) & last.is_infinite()).select(last, f64::NAN))
+}
+
 /// The variance and the mean, unrounded. Like eager, it takes float32 to float64, where no square overflows.
 fn variance(
     x: Tensor,
@@ -86,7 +99,8 @@ fn variance(
         moments(x, &dims)
     };
     let freedom = Tensor::from(&x.count(&dims)) - correction.map_or(1.into(), Tensor::from);
-    Ok([squares / freedom.max(0), mean].map(|result| finish(result, &dims, keepdim)))
+    Ok([squares / freedom.max(0), as_running_mean(mean, x, &dims)]
+        .map(|result| finish(result, &dims, keepdim)))
 }
 
 #[aten(var_mean.correction)]
