@@ -1,0 +1,41 @@
+"""When two floats that are not close still differ by rounding alone."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from primfuse.conformance.dtypes import TOLERANCES
+
+# Elements that span more than this are of no common size, so that the error of one says nothing of another.
+_COMMON_SIZE = 1e4
+
+
+def _typical(values: Tensor) -> float:
+    sizes = values.detach().double().abs()
+    sizes = sizes[sizes.isfinite() & (sizes > 0)]
+    return float(sizes.median()) if sizes.numel() else 0.0
+
+
+def excused(ours: Tensor, eager: Tensor, truth: Tensor, operands: Sequence[Tensor] | None) -> Tensor:
+    """The elements where ours is about as near to the float64 `truth` as eager's is.
+
+    That is an excuse only where eager has half of its digits right. Elsewhere it overflowed or crossed a jump,
+    and its answer stands. `operands` are given if elements may be sums, whose digits count from their terms.
+    """
+    rtol, atol = TOLERANCES[eager.dtype]
+    our_error, eager_error = (ours.double() - truth).abs(), (eager.double() - truth).abs()
+    unit, size = atol + rtol * truth.abs(), truth.abs()
+    if operands is not None:
+        size = size.clamp(min=max(map(_typical, [truth, *operands])))
+    limit = atol + 2 * rtol**0.5 * size
+    rounded = (eager_error <= limit) & truth.isfinite()
+    allowed = unit.maximum(2 * eager_error)
+    if operands is not None and rounded.any():
+        # Which of the sums eager happens to get right is luck, so its errors elsewhere count too.
+        errors = eager_error[rounded]
+        worst_relative = (errors / unit[rounded]).max()
+        allowed = allowed.maximum(torch.minimum(2 * worst_relative * unit, 2 * errors.max()))
+        if truth[rounded].abs().max() <= _COMMON_SIZE * _typical(truth):
+            allowed = allowed.maximum(2 * errors.median())
+    return rounded & (our_error <= allowed.minimum(limit))
