@@ -8,7 +8,10 @@ READY := .venv/.ready
 LOCKED := $(BIN)/python -c 'import fcntl, subprocess, sys; lock = open(".venv/.lock", "w"); fcntl.flock(lock, fcntl.LOCK_EX); sys.exit(subprocess.call(sys.argv[1:]))'
 DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin develop --release --target-dir target
 
-.PHONY: demo test bench lint build
+# Tracing with symbolic sizes asks SymPy the same questions again and again.
+CONFORMANCE := SYMPY_CACHE_SIZE=100000 $(BIN)/python -m primfuse.conformance
+
+.PHONY: demo test conformance bench lint build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -16,6 +19,10 @@ demo: build
 test: build
 	cargo test --workspace
 	$(BIN)/pytest
+	$(CONFORMANCE) --cases 4 --share 1/8
+
+conformance: build
+	$(CONFORMANCE) --json target/conformance.json --page docs/coverage.md $(ARGS)
 
 bench: build
 	$(BIN)/python benchmarks/fusion.py
@@ -37,7 +44,7 @@ build: $(READY)
 
 $(READY): pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check 'maturin>=1.10,<2'
-	@$(DEVELOP) --extras dev
+	@$(DEVELOP) --extras dev,conformance
 	touch $@
 
 $(BIN)/python:

@@ -1,19 +1,33 @@
 """The ATen calls that eager makes for an `op_db` entry, forward and backward."""
 
 import contextlib
+import random
+from collections import defaultdict
 
 import torch
-from entries import dtypes_of, samples
-from judging import Case, gradients, tensors
+from judging import DTYPES, Case, gradients, tensors
 from primfuse import _native
+from primfuse.conformance.entries import dtypes_of, error_inputs, samples
+from primfuse.conformance.ties import Ties
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-ARBITRARY = ("empty", "new_empty", "rand", "normal", "uniform", "bernoulli", "native_dropout.")
+# An entry's first dtype takes every sample, so that no operator is missed. Each other takes a different few.
+SAMPLES_IN_OTHER_DTYPES = 4
+CALLS_OF_AN_OPERATOR = 12
+CALLS_IN_OTHER_DTYPES = 3
+
+_operators_by_entry = {}
 
 
-def values_of(operator):
-    return "any" if operator.__name__.startswith(ARBITRARY) else "close"
+def _is_plain(value):
+    if isinstance(value, torch.Tensor):
+        # Autograd's zero tensors have no memory to compare.
+        is_dense = value.layout is torch.strided and value.is_cpu and not value._is_zerotensor()
+        return is_dense and value.dtype in DTYPES and not value.is_neg()
+    if isinstance(value, torch.dtype | torch.layout):
+        return value in (*DTYPES, torch.strided)
+    return not isinstance(value, complex | torch.Generator)
 
 
 class Recorder(TorchDispatchMode):
@@ -22,48 +36,79 @@ class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.cases = {}
+        self.refused = []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        def outline(value):
-            return (value.dtype, value.shape, value.stride()) if isinstance(value, torch.Tensor) else value
-
-        key = repr((operator, tree_map(outline, (args, kwargs))))
-        if key in self.cases or not _native.is_supported(str(operator)):
-            return operator(*args, **(kwargs or {}))
-        detached = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs or {}))
-        before = Case(operator, *detached).arguments()
-        result = operator(*args, **(kwargs or {}))
-        # Autograd's zero tensors have no memory to compare.
-        if not any(tensor._is_zerotensor() for tensor in tensors([args, result])):
-            self.cases[key] = Case(operator, *before, values_of(operator))
+        kwargs = kwargs or {}
+        if not _native.is_supported(str(operator)) or not all(map(_is_plain, tree_leaves((args, kwargs)))):
+            return operator(*args, **kwargs)
+        case = Case(operator, *tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs)))
+        if (outline := case.outline()) in self.cases:
+            return operator(*args, **kwargs)
+        case.args, case.kwargs = case.arguments()
+        name = operator.overloadpacket.__name__
+        state = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in operator.tags else None
+        try:
+            result = operator(*args, **kwargs)
+        except Exception:
+            self.refused.append(case)
+            raise
+        if "empty" in name or (state is not None and not state.equal(torch.get_rng_state())):
+            case.values = "any"
+        case.ties = Ties.of_call(name, args, kwargs)
+        if all(map(_is_plain, tensors(result))):
+            self.cases[outline] = case
         return result
 
+    def record(self, function, case):
+        # Eager refuses some variants and some gradients.
+        with contextlib.suppress(Exception):
+            args, kwargs = arguments = case.arguments()
+            with self:
+                outputs = function(*args, **kwargs)
+            gradients(outputs, arguments, within=self)
 
-def _reversed_strides(value):
-    if not isinstance(value, torch.Tensor):
-        return value
-    dims = list(reversed(range(value.dim())))
-    return value.detach().permute(dims).contiguous().permute(dims).requires_grad_(value.requires_grad)
+
+def _reversed_strides(tensor):
+    dims = list(reversed(range(tensor.dim())))
+    return tensor.permute(dims).contiguous().permute(dims) if tensor.layout is torch.strided else tensor
 
 
-def recorded_calls(entry, dtypes=None):
-    """In the first dtype there are also calls with column-major arguments, and in place."""
+def _some(items, count, seed):
+    return random.Random(str(seed)).sample(items, min(len(items), count))
+
+
+def recorded_calls(entry, dtype):
+    """Some calls of each operator. A few samples also run with column-major arguments, and in place."""
+    recorder, is_first = Recorder(), dtype == dtypes_of(entry)[0]
+    cases = samples(entry, dtype, gradients=True)
+    few = _some(cases, SAMPLES_IN_OTHER_DTYPES, dtype)
+    for case in cases if is_first else few:
+        recorder.record(case.function, case)
+    for case in few if is_first else []:
+        recorder.record(case.function, case.with_tensors(_reversed_strides))
+    if entry.inplace_variant and (is_first or dtype == torch.int32):
+        with torch.no_grad():
+            for case in cases if is_first else few:
+                recorder.record(entry.inplace_variant, case)
+    by_operator = defaultdict(list)
+    for case in recorder.cases.values():
+        by_operator[case.function].append(case)
+    if is_first:
+        _operators_by_entry[entry.full_name] = set(by_operator)
+    count = CALLS_OF_AN_OPERATOR if is_first else CALLS_IN_OTHER_DTYPES
+    return [case for calls in by_operator.values() for case in _some(calls, count, dtype)]
+
+
+def recorded_operators(entry):
+    if entry.full_name not in _operators_by_entry and dtypes_of(entry):
+        recorded_calls(entry, dtypes_of(entry)[0])
+    return _operators_by_entry.get(entry.full_name, set())
+
+
+def refused_calls(entry):
+    """The native calls that refuse the entry's error inputs."""
     recorder = Recorder()
-
-    def record(function, case):
-        args, kwargs = arguments = case.arguments()
-        with recorder:
-            outputs = function(*args, **kwargs)
-        gradients(outputs, arguments, within=recorder)
-
-    for dtype in dtypes or dtypes_of(entry):
-        for case in samples(entry, dtype):
-            record(case.function, case)
-            # Eager refuses some of these variants.
-            with contextlib.suppress(RuntimeError):
-                if dtype == dtypes_of(entry)[0]:
-                    record(case.function, Case(None, *tree_map(_reversed_strides, (case.args, case.kwargs))))
-                if entry.inplace_variant and dtype in (torch.float32, torch.int32):
-                    with torch.no_grad():
-                        record(entry.inplace_variant, case)
-    return list(recorder.cases.values())
+    for case in error_inputs(entry):
+        recorder.record(case.function, case)
+    return recorder.refused

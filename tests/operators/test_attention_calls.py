@@ -5,8 +5,8 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from entries import entries, samples
 from judging import FLOATS, Case, case, name_of
+from primfuse.conformance.entries import ENTRIES, samples
 from running import call_directly, check_compiled, check_direct
 
 FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
@@ -107,8 +107,8 @@ def test_calls(group):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 def test_samples_without_dropout(dtype):
-    (entry,) = entries(["scaled_dot_product_attention"])
-    certain = [own for own in samples(entry, dtype) if not own.kwargs.get("dropout_p")]
+    entry = ENTRIES["nn.functional.scaled_dot_product_attention"]
+    certain = [own for own in samples(entry, dtype, gradients=True) if not own.kwargs.get("dropout_p")]
     check_compiled(Case(F.scaled_dot_product_attention, own.args, own.kwargs) for own in certain)
 
 

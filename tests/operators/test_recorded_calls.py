@@ -1,19 +1,26 @@
-"""Each ATen call behind PyTorch's samples, on its own and in every dtype."""
+"""The ATen calls behind PyTorch's samples, each on its own, so that tracing cannot stand in for a rule."""
 
 import pytest
-from entries import CENTRAL, OTHERS, dtypes_of, entries
-from recording import recorded_calls
-from running import check_direct
-
-every_entry = pytest.mark.parametrize("entry", entries(CENTRAL + OTHERS), ids=lambda entry: entry.full_name)
-
-
-@every_entry
-def test_calls(entry):
-    check_direct(recorded_calls(entry))
+from judging import report, selected
+from primfuse.conformance.entries import ENTRIES, dtypes_of
+from recording import recorded_calls, refused_calls
+from running import direct_difference
 
 
-@every_entry
-def test_calls_with_symbolic_sizes(entry):
-    """Calls share plans wherever the guards allow, so that a missing guard shows."""
-    check_direct(recorded_calls(entry, dtypes_of(entry)[:1]), late=[int], shared={})
+@pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if dtypes_of(entry)])
+def test_calls(name):
+    """In every dtype, then the error inputs, and then with symbolic sizes.
+
+    Symbolic calls share plans wherever the guards allow, so that a missing guard shows.
+    """
+    entry = ENTRIES[name]
+    first, *others = (recorded_calls(entry, dtype) for dtype in dtypes_of(entry))
+    static = [*first, *(case for cases in others for case in cases), *refused_calls(entry)]
+    if not static:
+        pytest.skip("it makes no native call")
+    cases, symbolic = selected(static + first), {"late": [int], "shared": {}}
+    differences = {
+        number: direct_difference(case, **({} if number < len(static) else symbolic))
+        for number, case in cases.items()
+    }
+    report(cases, differences)

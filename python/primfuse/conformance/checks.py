@@ -5,12 +5,13 @@ import itertools
 import random
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from primfuse.conformance import entries
-from primfuse.conformance.case import Case, Outcome, differentiable
+from primfuse.conformance.case import Case, Outcome, differentiable, tensors
 from primfuse.conformance.entries import Entry, samples
 from primfuse.conformance.ranges import ranges
 from primfuse.conformance.variants import variants
@@ -82,18 +83,23 @@ def _errors(entry: Entry, dtype: torch.dtype) -> list[Case]:
     return entries.error_inputs(entry) if dtype is entries.dtypes_of(entry)[0] else []
 
 
+def _enlarged(case: Case) -> Case:
+    """With more rows in its tensors and sizes, since a few elements would hide a small bias."""
+    rows = max(1, 2048 // max([16, *(tensor.numel() for tensor in tensors(case.args))]))
+
+    def taller(value: Any) -> Any:
+        is_size = isinstance(value, tuple | list) and value and all(type(size) is int for size in value)
+        return (value[0] * rows, *value[1:]) if is_size else value
+
+    grown = case.with_tensors(lambda t: torch.cat([t] * rows) if t.dim() else t, label="enlarged sample")
+    return dataclasses.replace(grown, args=tuple(map(taller, grown.args)))
+
+
 def _random(entry: Entry, dtype: torch.dtype) -> list[Case]:
-    state = None
-    for case in samples(entry, dtype):
-        state = torch.get_rng_state() if state is None else state
-        try:
-            args, kwargs = case.arguments()
-            case.function(*args, **kwargs)
-        except Exception:
-            continue
-    if state is None or state.equal(torch.get_rng_state()):
+    if not any(Expectation.of(0, case).is_random for case in samples(entry, dtype)):
         return []
-    return samples(entry, dtype, gradients=True) + variants(entry, dtype)
+    cases = samples(entry, dtype, gradients=True)
+    return [*cases, *map(_enlarged, cases[:: 1 + len(cases) // 4]), *variants(entry, dtype)]
 
 
 @dataclasses.dataclass(frozen=True)

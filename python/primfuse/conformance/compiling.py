@@ -80,7 +80,7 @@ class Batch:
         ]
 
     def kernels(self, cases: Sequence[Case]) -> set[str]:
-        """The ATen operators that compute in a run. Call it after `run`, so that nothing is left to compile."""
+        """The ATen operators that compute in a run. An earlier `run` must have compiled everything."""
         self._watch = watch = KernelWatch()
         try:
             self.run(cases)

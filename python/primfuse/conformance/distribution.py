@@ -11,8 +11,10 @@ from primfuse.conformance.dtypes import TOLERANCES
 from primfuse.conformance.judge import elements
 
 DRAWS = 200
+# Either test rejects equal distributions about once in ten million times.
 _SIGNIFICANCE = 1e-7
-_MOST_ELEMENTS = 512
+_STANDARD_ERRORS = 5.5
+_MOST_ELEMENTS = 2048
 
 Draw = dict[str, Tensor]
 
@@ -45,6 +47,13 @@ def _distances(samples: Tensor) -> Tensor:
     return counts.abs().amax(dim=1) / first.shape[1]
 
 
+def _shifts(samples: Tensor) -> Tensor:
+    """How far apart the means of the halves of each row are, in standard errors."""
+    first, second = samples.chunk(2, dim=1)
+    error = samples.std(dim=1) * math.sqrt(2 / first.shape[1])
+    return (first.mean(dim=1) - second.mean(dim=1)).abs() / error.clamp(min=1e-6)
+
+
 def distribution_fault(ours: Sequence[Draw], eager: Sequence[Draw]) -> str | None:
     """Tests each element, and means over the elements of a draw, which show a small bias and dependence."""
     for name in eager[0]:
@@ -53,16 +62,13 @@ def distribution_fault(ours: Sequence[Draw], eager: Sequence[Draw]) -> str | Non
         if eager_samples.isfinite().all() and not our_samples.isfinite().all():
             return f"{name} has elements that are not finite, and eager's has none"
         ranks = _ranks(samples)
-        pooled = [ranks.mean(0), ranks.abs().mean(0), ranks.mean(0).abs(), (ranks * ranks.roll(1, 0)).mean(0)]
-        distances = _distances(torch.cat([torch.stack(pooled), ranks]))
-        limit = math.sqrt(math.log(2 * len(distances) / _SIGNIFICANCE) / len(ours))
-        if distances.max() > limit:
+        means = torch.stack([ranks, ranks.abs(), ranks * ranks.roll(1, 0)]).mean(dim=1)
+        distances = _distances(torch.cat([means, means.abs(), ranks]))
+        evidence = math.log(2 * len(distances) / _SIGNIFICANCE)
+        if distances.max() > math.sqrt(evidence / len(ours)) or _shifts(means).max() > _STANDARD_ERRORS:
             got, expected = (
                 f"mean {float(own.mean()):.4g} and deviation {float(own.std()):.4g}"
                 for own in (our_samples, eager_samples)
             )
-            return (
-                f"the distribution of {name} is {float(distances.max()):.2f} from eager's, and chance explains "
-                f"{limit:.2f} in {len(ours)} draws\n  it has {got}\n  eager: {expected}"
-            )
+            return f"the distribution of {name} differs in {len(ours)} draws: {got}\n  eager: {expected}"
     return None

@@ -71,7 +71,7 @@ def _scope(results: Results) -> str:
     limits = defaultdict(set)
     for result in ran:
         limits[result.key.check, result.key.dtype].add(result.limit)
-    # An expected failure runs in full whatever the limit, so the smallest limit is the one to state.
+    # Expected failures run in full, so the smallest limit is the one to state.
     by_limit = defaultdict(list)
     for check in CHECKS:
         own = {
@@ -123,10 +123,10 @@ def page(results: Results, expected: Mapping[Key, ExpectedFailure]) -> str:
     native = [f"`{entry}`" for entry, own in statuses.items() if worst(own) is Status.NATIVE]
     sections = [
         "# Coverage",
-        "`make conformance` writes this page. [Conformance](conformance.md) explains the checks and statuses.",
+        "`make conformance` writes this page. [Conformance](conformance.md) explains its terms.",
         _scope(results),
         "## Native entries",
-        "Of the entries that `aot_eager` traces whole. Cases that draw random numbers count under `random` alone.",
+        "Of the entries that `aot_eager` traces whole. Cases that draw numbers count only as `random`.",
         _table(["dtype", *_HEADLINE_CHECKS], shares),
         "## Every check",
         "The last two columns count cases, and the others entries. For `errors`, native means refused.",

@@ -11,23 +11,30 @@ from primfuse.conformance.dtypes import TOLERANCES
 _COMMON_SIZE = 1e4
 
 
-def _typical(values: Tensor) -> float:
-    sizes = values.detach().double().abs()
-    sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    return float(sizes.median()) if sizes.numel() else 0.0
+def _size(values: Tensor, quantile: float) -> float:
+    """Among the elements that are finite and not zero."""
+    sizes = values.double().abs()
+    sizes = sizes[sizes.isfinite() & (sizes > 0)].sort().values
+    return float(sizes[int(quantile * (len(sizes) - 1))]) if len(sizes) else 0.0
+
+
+def _have_a_common_size(truth: Tensor, operands: Sequence[Tensor]) -> bool:
+    """Sums that cancel are small, so only the operands tell whether some elements are small by right."""
+    spans = [(truth, 0.5), *((operand, 0.1) for operand in operands)]
+    return all(_size(values, 1) <= _COMMON_SIZE * _size(values, low) for values, low in spans)
 
 
 def excused(ours: Tensor, eager: Tensor, truth: Tensor, operands: Sequence[Tensor] | None) -> Tensor:
     """The elements where ours is about as near to the float64 `truth` as eager's is.
 
-    That is an excuse only where eager has half of its digits right. Elsewhere it overflowed or crossed a jump,
+    That is an excuse only where eager has half of its digits right. Elsewhere it overflowed or met a jump,
     and its answer stands. `operands` are given if elements may be sums, whose digits count from their terms.
     """
     rtol, atol = TOLERANCES[eager.dtype]
     our_error, eager_error = (ours.double() - truth).abs(), (eager.double() - truth).abs()
     unit, size = atol + rtol * truth.abs(), truth.abs()
     if operands is not None:
-        size = size.clamp(min=max(map(_typical, [truth, *operands])))
+        size = size.clamp(min=max(_size(values, 0.5) for values in [truth, *operands]))
     limit = atol + 2 * rtol**0.5 * size
     rounded = (eager_error <= limit) & truth.isfinite()
     allowed = unit.maximum(2 * eager_error)
@@ -36,6 +43,6 @@ def excused(ours: Tensor, eager: Tensor, truth: Tensor, operands: Sequence[Tenso
         errors = eager_error[rounded]
         worst_relative = (errors / unit[rounded]).max()
         allowed = allowed.maximum(torch.minimum(2 * worst_relative * unit, 2 * errors.max()))
-        if truth[rounded].abs().max() <= _COMMON_SIZE * _typical(truth):
+        if _have_a_common_size(truth, operands):
             allowed = allowed.maximum(2 * errors.median())
     return rounded & (our_error <= allowed.minimum(limit))

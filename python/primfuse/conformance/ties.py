@@ -48,7 +48,7 @@ def gradient_depends_on_ties(name: str) -> bool:
 
 
 def without_ties(x: Tensor) -> Tensor:
-    """Distinct floats in the order of `x`, with its NaNs. They are neighbours, so that 16 bits hold enough."""
+    """Distinct floats in the order of `x`, with its NaNs. In 16 bits they are neighbours."""
     ranks = x.detach().flatten().argsort(stable=True).argsort().view(x.shape) - x.numel() // 2
     if x.dtype.itemsize == 2:
         distinct = (torch.ones((), dtype=x.dtype).view(torch.int16) + ranks).short().view(x.dtype)
