@@ -105,7 +105,8 @@ def gradients(
         return [torch.zeros_like(leaf) for leaf in leaves]
     upstream = [_upstream(result.shape, result.dtype).clone() for result in results]
     with within or contextlib.nullcontext():
-        return list(torch.autograd.grad(results, leaves, upstream, materialize_grads=True))
+        found = torch.autograd.grad(results, leaves, upstream, allow_unused=True)
+    return [torch.zeros_like(leaf) if own is None else own for leaf, own in zip(leaves, found, strict=True)]
 
 
 @dataclasses.dataclass

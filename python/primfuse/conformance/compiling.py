@@ -39,7 +39,7 @@ class Batch:
 
     def __init__(self, cases: Sequence[Case], backend: str, dynamic: bool) -> None:
         self.reached_backend = False
-        self._runs = 0
+        self.runs = 0
         self._watch: AbstractContextManager[Any] = contextlib.nullcontext()
         self._backend = backend
         functions = [case.function for case in cases]
@@ -60,7 +60,7 @@ class Batch:
 
         # The watch starts in here, since Dynamo steps aside for a dispatch mode.
         def run(*inputs: Any) -> Any:
-            self._runs += 1
+            self.runs += 1
             with self._watch:
                 return compiled(*inputs)
 
@@ -69,9 +69,9 @@ class Batch:
     def run(self, cases: Sequence[Case]) -> list[Outcome]:
         """The cases may differ from the first ones in their elements."""
         arguments = [case.arguments() for case in cases]
-        runs = self._runs
+        runs = self.runs
         outputs, _ = self._compiled(arguments, torch.ones(()))
-        if self._runs != runs + 1:
+        if self.runs != runs + 1:
             raise RuntimeError("the backend did not run")
         remaining = iter(gradients(outputs, arguments, within=self._watch))
         return [

@@ -48,7 +48,13 @@ def _grouped(results: Results) -> dict[tuple[str, str], list[Result]]:
 
 
 def _share(members: Sequence[Result]) -> str:
-    traceable = [result for result in members if result.status is not Status.UNTRACEABLE]
+    """Refusals alone say nothing of whether an entry is native."""
+    traceable = [
+        result
+        for result in members
+        if result.status is not Status.UNTRACEABLE
+        and (result.status is not Status.REFUSED or result.key.check == "errors")
+    ]
     passed = sum(result.status in _PASSED for result in traceable)
     return f"{passed}/{len(traceable)} ({passed / len(traceable):.1%})" if traceable else ""
 

@@ -31,10 +31,10 @@ class _Run:
 
 
 class _Raised(Exception):
-    def __init__(self, error: Exception, reached_backend: bool) -> None:
+    def __init__(self, error: Exception, batch: Batch) -> None:
         self.error = error.inner_exception if isinstance(error, BackendCompilerFailed) else error
-        self.while_compiling = isinstance(error, BackendCompilerFailed)
-        self.reached_backend = reached_backend
+        self.reached_backend = batch.reached_backend
+        self.while_compiling = batch.runs == 0
 
     def __str__(self) -> str:
         lines = str(self.error).strip().splitlines()
@@ -97,7 +97,7 @@ class Trial:
                 kernels = batch.kernels(cases) if eager and backend == self.backend else set()
                 drawn = _judge_random(batch, cases, eager) if eager and current[0].is_random else []
             except Exception as error:
-                raise _Raised(error, batch.reached_backend) from None
+                raise _Raised(error, batch) from None
             for place, expected in enumerate(current if eager else []):
                 if expected.number not in runs:
                     judgement = drawn[place] if drawn else judge(cases[place], outcomes[place], eager[place])
@@ -156,8 +156,7 @@ class Trial:
         try:
             self._attempt([expected], self.backend)
         except _Raised as raised:
-            by_tracing = raised.while_compiling or not raised.reached_backend
-            if by_tracing or isinstance(raised.error, type(expected.eager)):
+            if raised.while_compiling or isinstance(raised.error, type(expected.eager)):
                 return Verdict([expected.number], Status.REFUSED)
             traced = self._tracing_alone([expected])
             shared = isinstance(traced, _Raised) and isinstance(raised.error, type(traced.error))

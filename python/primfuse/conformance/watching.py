@@ -14,7 +14,7 @@ aten = torch.ops.aten
 _COMPUTE_NOTHING = {
     *(aten.empty, aten.empty_like, aten.empty_permuted, aten.empty_strided, aten.new_empty),
     *(aten.new_empty_strided, aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes),
-    *(aten._local_scalar_dense, aten.is_same_size),
+    *(aten._local_scalar_dense, aten._assert_scalar, aten._has_same_storage_numel, aten.is_same_size),
 }
 
 
