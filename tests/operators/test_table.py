@@ -4,12 +4,16 @@ import importlib
 from pathlib import Path
 
 import pytest
+import torch
 from declared import OVERLOADS, PARAMETERS, POINTWISE, in_place_form
 from primfuse._fx import _name
 from primfuse.conformance.entries import ENTRIES
 from recording import recorded_operators
 from test_fused_layers import RECURRENT
 from test_python_numbers import FUNCTIONS
+
+# A schema gives these defaults by their numbers.
+NUMBERED = {("dtype", "4"): torch.int64, ("memory_format", "0"): "contiguous_format"}
 
 
 @pytest.mark.parametrize("operator", OVERLOADS, ids=str)
@@ -20,7 +24,8 @@ def test_signature(operator):
     for argument in schema:
         default = declared.pop(argument.name)
         if argument.has_default_value():
-            assert default == [argument.default_value], argument.name
+            named = NUMBERED.get((argument.name, repr(argument.default_value)), argument.default_value)
+            assert default == [named], argument.name
     assert all(declared.values()), "a parameter that only other overloads have needs a default"
 
 
