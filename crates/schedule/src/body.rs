@@ -183,6 +183,14 @@ impl<A: Clone> Body<A> {
         Body { exprs, sinks: Vec::new() }
     }
 
+    /// The expressions that give the first bound symbol its value, if it is this one.
+    pub(crate) fn binding(&self, symbol: Symbol) -> Option<Body<A>> {
+        match self.exprs.iter().find(|expr| matches!(expr, Expr::Bind(..)))? {
+            Expr::Bind(first, value) if *first == symbol => Some(self.extract(*value)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn last(&self) -> Operand {
         Operand { expr: self.exprs.len() - 1, result: 0 }
     }
@@ -274,6 +282,9 @@ impl<A: Clone + Eq + Hash> BodyBuilder<A> {
                 Sink::Reduce(reduction) => {
                     reduction.inputs.iter_mut().for_each(|input| follow(&moved, input))
                 }
+            }
+            if let Sink::Store(address, _) = &sink {
+                self.body.sinks.retain(|earlier| !matches!(earlier, Sink::Store(to, _) if to == address));
             }
             self.body.sinks.push(sink);
         }

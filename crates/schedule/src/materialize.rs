@@ -59,7 +59,7 @@ struct Estimate {
 }
 
 impl Estimate {
-    fn of(graph: &Graph, node: &Node, elements: i64, operands: &[Estimate]) -> Estimate {
+    fn of(graph: &Graph, guards: &Guards, node: &Node, elements: i64, operands: &[Estimate]) -> Estimate {
         let own = match &node.prim {
             // Widening is part of a load.
             Prim::Elementwise(Elementwise::Convert(DType::F32))
@@ -71,7 +71,11 @@ impl Estimate {
             Prim::Gather { .. } => cost::ACCESS,
             _ => 0,
         };
-        let footprint = if matches!(node.prim, Prim::Gather { .. }) { elements } else { 0 };
+        let footprint = match node.prim {
+            Prim::Gather { .. } => elements,
+            Prim::Iota { dim } => guards.hint(&graph[node.results[0]].shape[dim]),
+            _ => 0,
+        };
         let mut estimate = Estimate { cost: own, arithmetic: own, depth: 1, footprint };
         for (position, operand) in node.operands.iter().enumerate() {
             if !node.operands[..position].contains(operand) {
@@ -120,7 +124,7 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
     let mut candidates = Vec::with_capacity(graph.body.nodes.len());
     for node in graph.nodes_of(&graph.body) {
         let elements = node.results.first().map_or(0, |&result| elements(result));
-        let estimate = Estimate::of(graph, node, elements, &as_operand);
+        let estimate = Estimate::of(graph, guards, node, elements, &as_operand);
         let must = is_always_stored(node)
             || estimate.depth > if estimate.footprint < elements { 4 * MAX_DEPTH } else { MAX_DEPTH }
             || node.results.iter().any(|result| is_read_whole[result.index()]);

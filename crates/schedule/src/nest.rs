@@ -11,6 +11,7 @@ use crate::{Address, Body, Combine, Jam, Loop, Nest, NestKind, Place, Sink, cost
 /// Merging stops here, before the live values outnumber the registers by far.
 const MAX_EXPRS: usize = 256;
 const MAX_SINKS: usize = 12;
+const MAX_JAMMED_COST: i64 = 1000;
 /// From this stride on, each lane lies in a cache line of its own.
 const WIDE_STRIDE: i64 = 16;
 /// The cost of loading or storing elements one lane at a time, and of finding each one's address on its own.
@@ -40,6 +41,9 @@ pub(crate) fn arrange(drafts: Vec<Nest>, outer: &[Axis], tensors: &Tensors, axes
         if nest.vector.is_none() {
             coalesce(&mut nest.kept, &mut nest.body);
             coalesce(&mut nest.reduced, &mut nest.body);
+            if jam_short_rows(nest, axes) {
+                continue;
+            }
             choose_vector_axis(nest, tensors, axes);
         }
         jam_transposition(nest, tensors, axes);
@@ -227,6 +231,33 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
     for loops in [&mut nest.kept, &mut nest.reduced] {
         loops.sort_by_key(|own| Some(own.counter) == nest.vector);
     }
+}
+
+/// Where the rows that are stored have only a few elements, vectorises across them, and runs the elements of a
+/// row side by side. They are then stored together, as whole vectors.
+fn jam_short_rows(nest: &mut Nest, axes: &Axes) -> bool {
+    let [.., across, along] = &nest.kept[..] else { return false };
+    let Some(length @ ..=Nest::SHORT_STRIDE) = along.extent.as_const() else { return false };
+    let is_dense = |to: &Address| {
+        [(along, 1), (across, length)]
+            .iter()
+            .all(|(own, stride)| to.offset.stride_along(own.counter) == Some((*stride).into()))
+    };
+    let is_short = nest.kind == NestKind::Free
+        && nest.body.reductions().next().is_none()
+        && axes.hint(&across.extent) >= LANES
+        && cost::of_body(&nest.body) * length <= MAX_JAMMED_COST
+        && nest
+            .body
+            .stores()
+            .all(|to| is_dense(to) && nest.body.loads().all(|from| from.buffer != to.buffer));
+    if is_short {
+        nest.vector = Some(across.counter);
+        nest.jams.push(Jam { counter: along.counter, copies: length as usize });
+        let last = nest.kept.len() - 1;
+        nest.kept.swap(last - 1, last);
+    }
+    is_short
 }
 
 /// The loop along which the address is contiguous, if that is long enough to load blocks, and their width.

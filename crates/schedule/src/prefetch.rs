@@ -5,8 +5,14 @@
 
 use primfuse_ir::{Size, Symbol};
 
+use crate::axes::Axes;
+use crate::body::BodyBuilder;
 use crate::stage::Tensors;
 use crate::{Address, Expr, Loop, Nest, NestKind, Place, cost};
+
+/// A smaller tensor stays in the caches.
+const FAR_BYTES: i64 = 8 << 20;
+const ROWS_AHEAD: i64 = 12;
 
 /// `start` is the symbol that grows by `step` from one tile to the next.
 pub(crate) fn add_prefetches(nests: &mut [Nest], start: Symbol, step: &Size, tensors: &Tensors) {
@@ -48,4 +54,48 @@ pub(crate) fn add_prefetches(nests: &mut [Nest], start: Symbol, step: &Size, ten
             });
         nests[host].body.exprs.push(Expr::Prefetch(Address { buffer: address.buffer, offset }));
     }
+}
+
+/// Asks for the rows that a nest is about to gather from a large tensor, which the hardware cannot foresee.
+pub(crate) fn prefetch_gathered_rows(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
+    let Some(vector) = nest.vector.filter(|_| nest.jams.is_empty()) else { return };
+    let by_lane = nest.body.bound_along(vector);
+    let mut bound = nest.body.bound_symbols().filter(|symbol| !by_lane.contains(symbol));
+    let Some(row) = bound.next().filter(|_| by_lane.is_empty()) else { return };
+    let others: Vec<Symbol> = bound.collect();
+    let is_far_row = |from: &&Address| {
+        let tensor = &tensors[from.buffer];
+        from.offset.mentions(row)
+            && !others.iter().any(|&other| from.offset.mentions(other))
+            && from.offset.stride_along(vector) == Some(Size::ONE)
+            && tensor.elements(axes) * tensor.dtype.bytes() as i64 > FAR_BYTES
+    };
+    let rows: Vec<Address> = nest.body.loads().filter(is_far_row).cloned().collect();
+    // The loop just around the vector loop, and the rows that one step of the latter takes.
+    let (around, within) = match nest.kind {
+        NestKind::Ordered if nest.body.reductions().next().is_none() => (&nest.reduced[..], &[][..]),
+        _ => (&nest.kept[..nest.kept.len().saturating_sub(1)], &nest.reduced[..]),
+    };
+    let Some(own) = around.last().filter(|own| nest.body.bound_along(own.counter).contains(&row)) else {
+        return;
+    };
+    let Some(index) = nest.body.binding(row).filter(|_| !rows.is_empty()) else { return };
+    let distance =
+        (ROWS_AHEAD / within.iter().map(|own| axes.hint(&own.extent)).product::<i64>().max(1)).max(1);
+    let (later, later_row) = (
+        (Size::from(own.counter) + distance).minimum(&own.extent - 1),
+        axes.add_opaque(axes.extent(row).clone(), 0),
+    );
+    let ahead = |symbol| match symbol {
+        _ if symbol == own.counter => Some(later.clone()),
+        _ => (symbol == row).then(|| later_row.into()),
+    };
+    let mut builder = BodyBuilder::default();
+    builder.append(std::mem::take(&mut nest.body));
+    let index = builder.append(index.substitute(ahead)).expect("an index");
+    builder.push(Expr::Bind(later_row, index));
+    for Address { buffer, offset } in rows {
+        builder.push(Expr::Prefetch(Address { buffer, offset: offset.substitute(&ahead) }));
+    }
+    nest.body = builder.body;
 }

@@ -9,7 +9,7 @@ use super::{HEADER, Vectorizer};
 use crate::memory::CACHE_LINE;
 use crate::vir::{Format, IntOp, LANES, Lane, LaneOp, Op, Reg, VECTOR_BYTES, word_mask};
 
-fn contiguous_format(dtype: DType) -> Format {
+pub(super) fn contiguous_format(dtype: DType) -> Format {
     match dtype.bytes() {
         bytes @ (1 | 2) => {
             Format::Narrow { bytes: bytes as u8, signed: matches!(dtype, DType::I8 | DType::I16) }
@@ -218,6 +218,9 @@ impl Vectorizer<'_> {
                 if stride == Size::ONE && (self.step.active.is_none() || dtype.bytes() >= 4) =>
             {
                 return self.store_contiguous(address, value);
+            }
+            Progression::Linear(stride) if self.interleaves(address, &stride) => {
+                return self.store_interleaved(address, value);
             }
             Progression::Linear(stride)
                 if self.step.active.is_none_or(|active| self.b.as_int(active).is_some()) =>

@@ -3,11 +3,12 @@
 //! The body is emitted once for each copy. Whatever the copies have in common, the builder shares.
 
 use primfuse_ir::{DType, Size, Symbol};
-use primfuse_schedule::{Address, Jam, Loop};
+use primfuse_schedule::{Address, Jam, Loop, Nest};
 
 use super::Vectorizer;
+use super::access::contiguous_format;
 use super::pack::Pack;
-use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg};
+use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, word_mask};
 
 pub(super) struct OpenJam {
     counter: Symbol,
@@ -16,6 +17,8 @@ pub(super) struct OpenJam {
     pub copy: usize,
     /// The counter of each copy, unless they are consecutive.
     clamped: Option<Vec<Reg>>,
+    /// What the earlier copies have to store, until the last stores it all.
+    unstored: Vec<(Address, Pack)>,
 }
 
 impl Vectorizer<'_> {
@@ -42,7 +45,11 @@ impl Vectorizer<'_> {
         let whole = own.extent.floor_div(copies as i64) * copies as i64;
         for (start, end, copies) in [(&Size::ZERO, &whole, copies), (&whole, &own.extent, 1)] {
             self.range(start, end, copies as i64, Vec::new(), |this, counter, _| {
-                this.jam(OpenJam { counter: own.counter, copies, copy: 0, clamped: None }, counter, &body)
+                this.jam(
+                    OpenJam { counter: own.counter, copies, copy: 0, clamped: None, unstored: Vec::new() },
+                    counter,
+                    &body,
+                )
             });
         }
         Vec::new()
@@ -64,7 +71,11 @@ impl Vectorizer<'_> {
             };
             let clamped =
                 (own.extent.modulo(copies as i64) != Size::ZERO).then(|| (0..copies).map(clamp).collect());
-            this.jam(OpenJam { counter: own.counter, copies, copy: 0, clamped }, first, &body)
+            this.jam(
+                OpenJam { counter: own.counter, copies, copy: 0, clamped, unstored: Vec::new() },
+                first,
+                &body,
+            )
         })
     }
 
@@ -100,6 +111,46 @@ impl Vectorizer<'_> {
                 .find(|&(counter, _)| counter == symbol)
                 .map(|(_, shift)| Size::from(symbol) + shift)
         })
+    }
+
+    /// Whether the copies together store one run of elements, which the nest does not load.
+    pub(super) fn interleaves(&self, address: &Address, stride: &Size) -> bool {
+        let [jam] = &self.jams[..] else { return false };
+        self.may_repeat
+            && self.step.active.is_none()
+            && self.step.vectors == 1
+            && jam.clamped.is_none()
+            && stride
+                .as_const()
+                .is_some_and(|stride| stride == jam.copies as i64 && stride <= Nest::SHORT_STRIDE)
+            && address.offset.stride_along(jam.counter) == Some(Size::ONE)
+    }
+
+    pub(super) fn store_interleaved(&mut self, address: &Address, value: &Pack) {
+        let jam = &mut self.jams[0];
+        jam.unstored.push((address.clone(), value.clone()));
+        if jam.copy + 1 < jam.copies {
+            return;
+        }
+        let copies: Vec<Pack> =
+            jam.unstored.extract_if(.., |(to, _)| to == address).map(|(_, copy)| copy).collect();
+        let (first, parts) = (
+            self.pointer(&Address { offset: &address.offset + 1 - copies.len() as i64, ..*address }),
+            value.parts(),
+        );
+        for reg in 0..copies.len() * parts {
+            let element = |word: usize| (reg * LANES + word) / parts;
+            let source = |word: usize| element(word) / copies.len() * parts + word % parts;
+            let order = self.b.vector(std::array::from_fn(|word| (source(word) % LANES) as u32));
+            let mut joined = None;
+            for (number, copy) in copies.iter().enumerate() {
+                let lanes = word_mask(|word| element(word) % copies.len() == number);
+                let part = self.b.pure(Op::Permute, &[order, copy.regs[source(0) / LANES]]);
+                joined = Some(joined.map_or(part, |all| self.b.pure(Op::Blend { lanes }, &[all, part])));
+            }
+            let pointer = self.displaced(first, (element(0) * value.dtype.bytes()) as i64);
+            self.write(pointer, contiguous_format(value.dtype), &[joined.expect("a copy")]);
+        }
     }
 
     /// A strided load that is contiguous from copy to copy: one column of a block of rows.

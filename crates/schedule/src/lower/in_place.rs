@@ -16,7 +16,7 @@ pub(super) struct BaseCopy {
 
 impl Lowering<'_> {
     /// Updates the original instead of its copy wherever the original is not read again, and is either a
-    /// temporary or the input that the copy ends up in. Gives the new home of each copy.
+    /// temporary or the input that the copy ends up in. Gives the new home of each buffer that moves.
     fn skip_copies(
         &mut self,
         updates: &[(Value, BufferId)],
@@ -35,17 +35,28 @@ impl Lowering<'_> {
         }
         let (mut homes, mut skipped) = (FxHashMap::default(), vec![false; self.stages.len()]);
         let mut moves = Vec::new();
+        let routines = self.stages.iter().filter(|stage| stage.routine.is_some());
+        let routine_outputs: Vec<BufferId> =
+            routines.flat_map(|stage| stage.body.stores()).map(|to| to.buffer).collect();
         for BaseCopy { stage, from, to } in std::mem::take(&mut self.base_copies).into_iter().rev() {
+            let is_last_read = last_read.get(&from) == Some(&stage);
+            let home = *homes.get(&to).unwrap_or(&to);
+            if matches!(self.tensors[home].place, Place::Result(_)) {
+                // The original is made in the result to begin with.
+                let is_free = self.tensors[from].place == Place::Temporary && !fates.contains_key(&from);
+                if is_last_read && is_free && !routine_outputs.contains(&from) {
+                    homes.insert(from, home);
+                    skipped[stage] = true;
+                }
+                continue;
+            }
             let fate = fates.get(&to).copied();
             let may_change = match self.tensors[from].place {
                 Place::Temporary => !fates.contains_key(&from),
                 Place::Input(_) => fate == Some(Some(from)) && !inputs_overlap,
                 Place::Result(_) | Place::Scratch => false,
             };
-            if may_change
-                && self.tensors[to].place == Place::Temporary
-                && last_read.get(&from) == Some(&stage)
-            {
+            if may_change && is_last_read {
                 fates.extend(fate.map(|fate| (from, fate)));
                 moves.push((to, from));
                 skipped[stage] = true;

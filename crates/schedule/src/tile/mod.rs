@@ -239,7 +239,10 @@ impl<'a> Tiler<'a> {
         if let Some((start, step)) = advance.filter(|_| self.strategies.is_empty()) {
             prefetch::add_prefetches(&mut nests, start, step, self.tensors);
         }
-        nests.iter_mut().for_each(|nest| nest::block_sums(nest, self.axes));
+        for nest in &mut nests {
+            prefetch::prefetch_gathered_rows(nest, self.tensors, self.axes);
+            nest::block_sums(nest, self.axes);
+        }
         nests.into_iter().map(Statement::Nest).collect()
     }
 }

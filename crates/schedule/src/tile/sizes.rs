@@ -4,6 +4,7 @@ use primfuse_ir::Size;
 
 use super::Tiler;
 use crate::axes::Axis;
+use crate::stage::Stage;
 
 /// Elements in a tile of a kernel that passes over them more than once, so that they stay in the first cache.
 const CACHED_TILE: i64 = 4096;
@@ -15,6 +16,8 @@ const GRAIN: i64 = 32;
 const COLUMN_RUN: i64 = 256;
 /// The fewest rows that are folded in registers before a partial result is updated.
 const FOLDED_ROWS: i64 = 8;
+/// A stage has no say in the tile if another has this many times its points.
+const MINOR_STAGE: i64 = 64;
 impl Tiler<'_> {
     /// Starts from the least extents that keep accesses contiguous, and grows from the innermost axis outward.
     pub(super) fn tile_sizes(&mut self, outer: &[Axis]) -> Vec<Size> {
@@ -26,8 +29,16 @@ impl Tiler<'_> {
             }
         };
 
-        for stage in &self.stages {
+        let points = |stage: &Stage| self.axes.hint(&self.axes.volume(&stage.axes));
+        let most_points = self.stages.iter().map(points).max().unwrap_or(0);
+        for stage in self.stages.iter().filter(|stage| points(stage) >= most_points / MINOR_STAGE) {
             let own_row = self.axes.volume(stage.axes.iter().filter(|axis| !outer.contains(axis)));
+            // Short runs that lie between the parts of a row are taken several at a time.
+            let inner = stage.axes.iter().rev().take_while(|axis| !outer.contains(axis));
+            let run = self.axes.volume(inner.clone());
+            if run != own_row && self.axes.hint(&run) < 2 * GRAIN {
+                require(stage.axes.iter().nth_back(inner.count()), 2 * GRAIN / self.axes.hint(&run));
+            }
             if own_row != Size::ONE {
                 // Only its other axes can spread an ordered stage over threads.
                 require(stage.axes.last(), if stage.ordered { 2 * GRAIN } else { COLUMN_RUN });
