@@ -10,6 +10,7 @@ from torch._guards import TracingContext
 
 from primfuse._lowering import Boxed, Lowering
 from primfuse._partition import partition
+from primfuse._resizing import whole_resizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +60,14 @@ def compile_module(
 
         return compile_graph
 
-    return aot_autograd(
+    trace = aot_autograd(
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
         partition_fn=partition,
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    with whole_resizes():
+        return trace(module, example_inputs)
 
 
 def _decline_donations() -> None:

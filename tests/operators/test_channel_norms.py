@@ -61,6 +61,11 @@ CALLS = {
         case(aten.native_batch_norm.default, x[:0], *statistics[1:], False, 0.1, 1e-5),
     ],
     "batch_layouts": [call for shape in shapes for x in formats(ramp(*shape)) for call in batch_norms(x)],
+    "expanded_statistics": [
+        case(aten.native_batch_norm.default, image, weight, bias, given, var, False, 0.1, 1e-5)
+        for image in [ramp(3, 3, 4).permute(2, 0, 1)[None]]
+        for given in [mean, mean[:1].expand(4)]
+    ],
     "group_layouts": [
         call for shape in shapes[1:] for x in formats(ramp(*shape))[:2] for call in group_norms(x)
     ],

@@ -60,6 +60,15 @@ CALLS = {
             forward(eighths(2, 4, *size), eighths(4, 2, 4, 3), None, [4, 3], 0, 1, transposed, 0, 2)
         )
     ],
+    "empty_output": both(forward(eighths(2, 2, 1, 3), eighths(2, 2, 2, 2), padding=1, transposed=True))
+    + [forward(eighths(1, 2, 1, 3), eighths(2, 2, 2, 2), padding=1, transposed=True)],
+    "weight_of_one_column": [
+        call
+        for groups, strides in itertools.product([1, 4], [(3, 1, 2), (2, 1, 1)])
+        for call in both(
+            forward(eighths(1, groups, 5), eighths(12).as_strided((4, 1, 1), strides), groups=groups)
+        )
+    ],
     "runs_of_phases": [
         call
         for rank, (size, stride, padding) in itertools.product(

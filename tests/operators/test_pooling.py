@@ -42,6 +42,17 @@ def adaptive(x, *size):
     return [*calls, case(forward, x, list(size)), case(backward, forward(x, size), x)]
 
 
+def fractional(x, kernel, *size):
+    forward, backward = operators("fractional_max_pool{}", len(size))
+    settings = [[kernel] * len(size), list(size)]
+    samples = eighths(2, x.size(-len(size) - 1), len(size)).abs() / 2.1
+    values, indices = forward(x, *settings, samples)
+    return [
+        case(forward, x, *settings, samples),
+        case(backward, eighths(*values.shape), x, *settings, indices),
+    ]
+
+
 def each(lists):
     return [call for calls in lists for call in calls]
 
@@ -86,6 +97,36 @@ CALLS = {
         for x in [ramp(*shape)]
         for calls in [maximum(x, 2, 3, 2, 1, 1, True), average(x, 2, 3, 2, 1, True), adaptive(x, 4, 4)]
     ),
+    "fractional": each(fractional(x, 3, 4, 5) for x in [*specials, formats(image)[1], image[0], image[:0]])
+    + fractional(image, 2, 1, 8)
+    + fractional(formats(ramp(2, 3, 5, 6, 7))[1], 2, 2, 3, 4)
+    + [
+        case(aten.fractional_max_pool2d.default, image, [3, 3], [6, 2], torch.zeros(2, 3, 2)),
+        case(aten.fractional_max_pool2d.default, image, [3, 3], [2, 2], torch.zeros(2, 2, 2)),
+        case(aten.fractional_max_pool3d.default, image, [2, 2, 2], [2, 2, 2], torch.zeros(1, 2, 3)),
+    ],
+    "one_dim": [
+        call
+        for x in [*formats(image[0]), image[0, 0], image[0, :0]]
+        for call in [
+            case(aten.avg_pool1d.default, x, [3], [2], [1], True, False),
+            case(aten.avg_pool1d.default, x, [2]),
+            case(aten.adaptive_avg_pool1d.default, x, [4]),
+            case(aten.adaptive_avg_pool1d.default, x, [1]),
+        ]
+    ],
+    "unpooling": [
+        case(aten.max_unpool2d.default, x, torch.arange(63).view(7, 9).expand(2, 3, 7, 9) + shift, [8, 8])
+        for x in formats(image)
+        for shift in [-1, 1, 2]
+    ]
+    + [
+        case(
+            aten.max_unpool3d.default, x, torch.arange(120).view(x.shape) % 60, [4, 4, 4], [step] * 3, [0] * 3
+        )
+        for x in formats(ramp(1, 2, 3, 4, 5))[:2]
+        for step in [0, 1]
+    ],
     "refusals": [
         case(function, *args)
         for function in [aten.max_pool2d_with_indices.default, aten.avg_pool2d.default]

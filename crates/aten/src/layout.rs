@@ -102,6 +102,10 @@ impl Layout {
         self.is_dense_in((0..self.shape.len()).rev()) || is_empty(&self.shape)
     }
 
+    pub fn is_channels_last(&self) -> bool {
+        (4..=5).contains(&self.shape.len()) && self.is_dense_in(channels_last_order(self.shape.len()))
+    }
+
     /// The dims longer than 1, from the smallest stride to the largest.
     pub fn long_dims(&self) -> Vec<usize> {
         let mut dims: Vec<usize> = (0..self.shape.len()).filter(|&dim| self.shape[dim].exceeds(1)).collect();

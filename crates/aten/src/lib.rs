@@ -25,6 +25,7 @@ mod scalar;
 mod shape;
 mod signature;
 mod sliding;
+mod taps;
 mod tensor;
 mod update;
 

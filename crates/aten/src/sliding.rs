@@ -85,6 +85,16 @@ pub fn per_dim(name: &str, given: &[i64], rank: usize, least: i64) -> Result<Vec
     Ok(given.iter().copied().cycle().take(rank).collect())
 }
 
+/// From the kernel size, stride, padding and dilation.
+pub fn slides(rank: usize, [kernel, stride, padding, dilation]: [&[i64]; 4]) -> Result<Vec<Slide>> {
+    let (kernel, stride) = (per_dim("kernel_size", kernel, rank, 1)?, per_dim("stride", stride, rank, 1)?);
+    let (padding, dilation) =
+        (per_dim("padding", padding, rank, 0)?, per_dim("dilation", dilation, rank, 1)?);
+    let slide =
+        |n: usize| Slide { kernel: kernel[n], stride: stride[n], padding: padding[n], dilation: dilation[n] };
+    Ok((0..rank).map(slide).collect())
+}
+
 impl Tensor {
     /// `[batch, channels, spatial..]` as `[batch, spatial.., channels]`.
     pub fn channels_to_back(self) -> Tensor {

@@ -11,6 +11,11 @@ fn check(input: Tensor, per_channel: &[Option<Tensor>]) -> Result<(Vec<usize>, D
     Ok(((0..input.rank()).filter(|&dim| dim != 1).collect(), parameter_dtype(input, per_channel)?))
 }
 
+/// Only eager's kernel for dense operands looks past the strides of the input's dims of size 1.
+fn format(input: Tensor, others_are_dense: bool) -> MemoryFormat {
+    if others_are_dense { input.layout().channel_format() } else { input.layout().suggested_format() }
+}
+
 /// The running mean, and the reciprocal of the running deviation.
 fn running(input: Tensor, statistics: [Option<Tensor>; 2], eps: Scalar) -> Result<(Tensor, Tensor)> {
     let [Some(mean), Some(var)] = statistics else {
@@ -34,9 +39,11 @@ fn normalize(
         Value,
         "give both running statistics or neither"
     );
+    let is_dense = |vector: &Tensor| vector.layout().is_contiguous();
+    let format = format(input, [weight, bias].iter().chain(&statistics).flatten().all(is_dense));
     let [weight, bias] = [weight, bias].map(|vector| vector.map(|vector| vector.along(1, input.rank())));
     let scale = |rstd: Tensor| weight.map_or(rstd, |weight| rstd * weight);
-    let finish = |output: Tensor| output.to(input.dtype()).in_format(input.layout().channel_format());
+    let finish = |output: Tensor| output.to(input.dtype()).in_format(format);
     if !training {
         let (mean, rstd) = running(input, statistics, eps)?;
         let shift = (-mean).fma(scale(rstd), bias.unwrap_or(0.into()));
@@ -199,7 +206,10 @@ fn native_batch_norm_backward(
             grad_out
         };
         let scale = weight.map_or(rstd, |weight| rstd * along(weight));
-        (grad * scale).to(input.dtype()).in_format(input.layout().channel_format())
+        let (own, other) = (input.layout(), grad_out.layout());
+        let alike = (other.is_contiguous() || other.is_channels_last())
+            && own.suggested_format() == other.suggested_format();
+        (grad * scale).to(input.dtype()).in_format(format(input, alike))
     });
     let vector = |total: Tensor| total.squeeze(&dims).to(dtype);
     Ok([grad_input.transpose()?, for_weight.then(|| vector(projection)), for_bias.then(|| vector(sum))])

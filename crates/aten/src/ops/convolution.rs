@@ -5,7 +5,7 @@ use super::prelude::*;
 use super::view::unsqueeze;
 use crate::layout;
 use crate::shape::is_empty;
-use crate::sliding::{Slide, per_dim};
+use crate::sliding::{Slide, per_dim, slides};
 
 /// Activations are `[batch, spatial.., channels]`, and weights `[out, in / groups, kernel..]`. A transposed
 /// convolution is the same with input and output swapped.
@@ -70,17 +70,25 @@ impl Convolution {
         self.contract(patches.permute(&order), output.permute(&order)).unpermute(&kept).reshape(shape)
     }
 
-    /// Whether eager gives a 3-D convolution to oneDNN. Its own 3-D kernels know no channels-last.
+    /// Whether eager gives the convolution to oneDNN. Its own kernels know no empty output, and in 3-D no
+    /// channels-last.
     fn suits_onednn(&self, input: Tensor) -> bool {
-        let wide = self.slides[1..].iter().all(|slide| slide.kernel > 3);
-        let worthwhile =
-            self.groups > 1 || wide || input.size(0).exceeds(1) || input.count(&[0, 1, 2, 3]).exceeds(20480);
+        let wide = self.rank() > 1 && self.slides[self.rank() - 2..].iter().all(|slide| slide.kernel > 3);
+        let leading: Size = input.shape().iter().take(4).product();
+        let worthwhile = self.groups > 1 || wide || input.size(0).exceeds(1) || leading.exceeds(20480);
         input.dtype() == DType::F32 && worthwhile
     }
 
     /// Whether eager's results are channels-last: if either factor is, but a 1-D input is made contiguous first.
     fn is_channels_last(&self, input: Tensor, weight: Tensor) -> Result<bool> {
         let is_so = |factor: Tensor| factor.layout().suggested_format() != MemoryFormat::Contiguous;
+        // Eager's own kernels look again, once gaps are closed. A weight of one column then has no format left.
+        let is_column = || weight.numel().equals(weight.size(0)) && input.size(1).equals(1);
+        let has_gaps = || !weight.layout().is_contiguous();
+        let is_plain = || self.rank() == 1 || input.layout().is_contiguous() && !is_so(input);
+        if is_column() && has_gaps() && is_plain() && !self.suits_onednn(input) {
+            return Ok(false);
+        }
         Ok(match self.rank() {
             1 => {
                 is_so(unsqueeze(weight, 2)?)
@@ -106,10 +114,7 @@ fn check(
     Promotion::Numbers.apply(input.dtype())?;
     let rank = weight.rank() - 2;
     let kernel: Vec<i64> = weight.shape()[2..].iter().map(Ask::specialize).collect();
-    let (kernel, stride) =
-        (per_dim("the kernel size", &kernel, rank, 1)?, per_dim("stride", stride, rank, 1)?);
-    let (padding, dilation) =
-        (per_dim("padding", padding, rank, 0)?, per_dim("dilation", dilation, rank, 1)?);
+    let convolution = Convolution { slides: slides(rank, [&kernel, stride, padding, dilation])?, groups };
     let output_padding = per_dim("output_padding", output_padding, rank, 0)?;
     let divisible = !weight.size(0).less(groups) && weight.size(0).modulo(groups).equals(0);
     ensure!(divisible, Runtime, "the weight's first dim must be a positive multiple of the {groups} groups");
@@ -119,11 +124,8 @@ fn check(
     ensure!(input.size(1).equals(&expected), Runtime, "the input must have {} channels", expected.hint());
     let no_samples = is_empty(&input.shape()[..2]);
     ensure!(no_samples || !input.is_empty(), Runtime, "only the batch and the channels may be empty");
-    let (mut slides, mut shape) =
-        (Vec::new(), vec![input.size(0), if expected.equals(0) { expected } else { produced }]);
-    for (n, extent) in input.shape()[2..].iter().enumerate() {
-        let slide =
-            Slide { kernel: kernel[n], stride: stride[n], padding: padding[n], dilation: dilation[n] };
+    let mut shape = vec![input.size(0), if expected.equals(0) { expected } else { produced }];
+    for (n, (slide, extent)) in convolution.slides.iter().zip(&input.shape()[2..]).enumerate() {
         let extent = if transposed {
             let fits = no_samples || output_padding[n] < slide.stride.max(slide.dilation);
             ensure!(fits, Runtime, "output_padding must be smaller than either stride or dilation");
@@ -131,17 +133,16 @@ fn check(
         } else {
             slide.count(extent, false)
         };
-        let least = i64::from(!(transposed && no_samples));
+        let may_be_empty = || transposed && (no_samples || convolution.suits_onednn(input));
         ensure!(
-            !extent.less(least),
+            extent.exceeds(0) || extent.equals(0) && may_be_empty(),
             Runtime,
             "the padded input is too small for the kernel in dim {}",
             n + 2
         );
-        slides.push(slide);
         shape.push(extent);
     }
-    Ok((Convolution { slides, groups }, shape))
+    Ok((convolution, shape))
 }
 
 fn stored(result: Tensor, channels_last: bool) -> Tensor {
@@ -200,17 +201,20 @@ fn convolution_backward(
     Promotion::Floats.apply(input.dtype())?;
     grad_output.check_like("grad_output", input.dtype(), &shape)?;
     let [for_input, for_weight, for_bias] = output_mask;
+    let channels_last = convolution.is_channels_last(input, weight)?;
     let zeros = |shape: &[Size]| Tensor::full(0, input.dtype(), shape);
     if is_empty(&shape) {
         let channels = if transposed { weight.size(1) * groups } else { weight.size(0) };
         return Ok([
-            for_input.then(|| zeros(&input.shape())),
-            for_weight.then(|| zeros(&weight.shape()).like(weight)),
+            for_input.then(|| stored(zeros(&input.shape()), channels_last)),
+            for_weight.then(|| match input.is_empty() {
+                true => zeros(&weight.shape()).like(weight),
+                false => stored(zeros(&weight.shape()), channels_last),
+            }),
             for_bias.then(|| zeros(&[channels])),
         ]);
     }
     let (grad, data) = (grad_output.channels_to_back(), input.channels_to_back());
-    let channels_last = convolution.is_channels_last(input, weight)?;
     let grad_input = for_input.then(|| {
         let product = if transposed { Convolution::output } else { Convolution::input };
         stored(product(&convolution, grad, weight, &data.spatial()).channels_to_front(), channels_last)

@@ -13,6 +13,7 @@ mod diagonal;
 mod distance;
 mod embedding_bag;
 mod factory;
+mod filter;
 mod frame;
 mod grid;
 mod index;

@@ -3,8 +3,11 @@
 use primfuse_ir::{Binary, Coordinate};
 
 use super::prelude::*;
-use crate::shape::{inserted, is_empty, replaced};
-use crate::sliding::{Slide, per_dim};
+use super::view::unsqueeze;
+use crate::layout::channels_last;
+use crate::shape::{is_empty, replaced};
+use crate::sliding::{Slide, slides};
+use crate::taps::Taps;
 use crate::tensor::extremes;
 
 /// A pooling's input, and the sizes that it is pooled from and to.
@@ -42,17 +45,8 @@ impl Pool {
         ceil_mode: bool,
     ) -> Result<(Self, Vec<Slide>)> {
         let [kernel, stride, padding, dilation] = settings;
-        let stride = per_dim("stride", if stride.is_empty() { kernel } else { stride }, rank, 1)?;
-        let (kernel, padding) =
-            (per_dim("kernel_size", kernel, rank, 1)?, per_dim("padding", padding, rank, 0)?);
-        let dilation = per_dim("dilation", dilation, rank, 1)?;
-        let slide = |n: usize| Slide {
-            kernel: kernel[n],
-            stride: stride[n],
-            padding: padding[n],
-            dilation: dilation[n],
-        };
-        let slides: Vec<Slide> = (0..rank).map(slide).collect();
+        let slides =
+            slides(rank, [kernel, if stride.is_empty() { kernel } else { stride }, padding, dilation])?;
         let narrow = slides.iter().all(|slide| slide.padding <= slide.kernel / 2);
         ensure!(narrow, Runtime, "padding must be at most half of the kernel size");
         let pool = Self::new(input, rank, |extents| {
@@ -151,6 +145,11 @@ impl Pool {
         [greatest.squeeze(&self.window_dims()), best.max(!best)]
     }
 
+    /// For indices into `[batch, plane, channels]`.
+    fn in_plane(&self) -> [Coordinate; 3] {
+        [Coordinate::Dim(0), Coordinate::Operand(1), Coordinate::Dim(self.rank() + 1)]
+    }
+
     /// Adds each gradient at its index in the plane.
     fn route(&self, grad: Tensor, indices: Tensor) -> Result<Tensor> {
         let dtype = Promotion::Floats.apply(self.input.dtype())?;
@@ -160,8 +159,7 @@ impl Pool {
         );
         let last = self.rank() + 1;
         let planes = Tensor::full(0, dtype, &[grad.size(0), self.extents.iter().product(), grad.size(last)]);
-        let coordinates = [Coordinate::Dim(0), Coordinate::Operand(1), Coordinate::Dim(last)];
-        let sums = planes.scatter(grad, &coordinates, &[indices], Some(Binary::Add));
+        let sums = planes.scatter(grad, &self.in_plane(), &[indices], Some(Binary::Add));
         self.leave(sums.reshape(&self.enter(self.input).shape()))
     }
 
@@ -204,39 +202,57 @@ impl Bins {
             return Self::Even(extent.floor_div(count));
         }
         let scaled = Tensor::iota(DType::I64, count.clone()) * extent;
-        let longest = (extent + count - 2).floor_div(count) + 1;
+        let longest = if count.modulo(extent).equals(0) {
+            Size::ONE
+        } else {
+            (extent + count - 2).floor_div(count) + 1
+        };
         Self::Uneven { starts: scaled / count, ends: (scaled + &(extent + count - 1)) / count, longest }
     }
 
-    /// Splits `dim` into `[count, longest]`. Short bins are filled with `fill`, or else repeat their last element.
-    fn split(x: Tensor, dim: usize, count: &Size, fill: Option<i64>) -> Tensor {
-        let shape = |length: &Size| inserted(&replaced(&x.shape(), dim, length), dim, count);
-        match Self::new(&x.size(dim), count) {
-            Self::Even(length) => x.reshape(&shape(&length)),
+    /// `[count, longest]`, where short bins repeat their last position, and which of those are no repeats.
+    fn table(extent: &Size, count: &Size) -> (Tensor, Tensor) {
+        match Self::new(extent, count) {
+            Self::Even(length) => {
+                (Tensor::iota(DType::I64, extent.clone()).reshape(&[count.clone(), length]), true.into())
+            }
             Self::Uneven { starts, ends, longest } => {
-                let [starts, ends] = [starts, ends].map(|bounds| bounds.along(dim, x.rank() + 1));
-                let positions =
-                    starts + Tensor::iota(DType::I64, longest.clone()).along(dim + 1, x.rank() + 1);
-                let coordinate = |own| {
-                    if own == dim {
-                        Coordinate::Operand(1)
-                    } else {
-                        Coordinate::Dim(own + usize::from(own > dim))
-                    }
-                };
-                let coordinates: Vec<Coordinate> = (0..x.rank()).map(coordinate).collect();
-                let bins = x.gather(&coordinates, &[positions.min(ends - 1).expand(&shape(&longest))]);
-                fill.map_or(bins, |fill| positions.lt(ends).select(bins, fill))
+                let (positions, ends) =
+                    (starts.unsqueeze(1) + Tensor::iota(DType::I64, longest), ends.unsqueeze(1));
+                (positions.min(ends - 1).tabulated(), positions.lt(ends))
             }
         }
     }
 
+    fn are_even(x: Tensor, counts: &[Size]) -> bool {
+        x.spatial().iter().zip(counts).all(|(extent, count)| extent.modulo(count).equals(0))
+    }
+
     /// `[batch, counts.., channels, longest..]`, as for sliding windows.
-    fn windows(x: Tensor, counts: &[Size], fill: Option<i64>) -> Tensor {
-        counts
-            .iter()
-            .zip(1..)
-            .fold(x, |x, (count, dim)| Self::split(x, dim, count, fill).move_dim(dim + 1, x.rank()))
+    fn windows(x: Tensor, counts: &[Size]) -> Tensor {
+        let tables: Vec<Tensor> =
+            counts.iter().zip(1..).map(|(count, dim)| Self::table(&x.size(dim), count).0).collect();
+        let bins = x.picked(1, &tables);
+        let bins = if Self::are_even(x, counts) { x.reshape(&bins.shape()) } else { bins };
+        (2..counts.len() + 2).fold(bins, |bins, dim| bins.move_dim(dim, bins.rank() - 1))
+    }
+
+    /// The sum of each bin. Uneven ones go dim by dim, with the last where there are the fewest rows.
+    fn sums(pool: &Pool, x: Tensor, counts: &[Size]) -> Tensor {
+        if Self::are_even(x, counts) {
+            return pool.over_windows(Self::windows(x, counts), Tensor::sum);
+        }
+        let mut dims: Vec<usize> = (1..=counts.len()).collect();
+        if counts[0].exceeds(x.size(1)) {
+            dims.reverse();
+        }
+        dims.into_iter().fold(x, |x, dim| {
+            let (positions, inside) = Self::table(&x.size(dim), &counts[dim - 1]);
+            let [positions, inside] =
+                [positions, inside].map(|table| table.expand(&positions.shape()).permute(&[1, 0]));
+            let ones = Tensor::full(1, computed(x.dtype()), &positions.shape());
+            x.rearranged(Taps::new(positions, ones, Some(inside)).apply(x, dim).value())
+        })
     }
 }
 
@@ -271,6 +287,16 @@ fn average_pool(pool: &Pool, slides: &[Slide], divisors: Tensor) -> Result<Tenso
     )
 }
 
+fn adaptive_average_pool(x: Tensor, rank: usize, output_size: Vec<Size>) -> Result<Tensor> {
+    let unfilled = rank <= 2 && is_empty(&x.shape()[x.rank().saturating_sub(rank)..]);
+    ensure!(!unfilled, Value, "a pooled dim must not be empty");
+    let pool = Pool::adaptive(x, rank, output_size)?;
+    if is_empty(&pool.counts) {
+        return Ok(Tensor::full(0, x.dtype(), &pool.output_shape()));
+    }
+    pool.leave(Bins::sums(&pool, pool.enter(x), &pool.counts) / pool.bin_sizes())
+}
+
 fn adaptive_max_pool(pool: &Pool) -> Result<[Tensor; 2]> {
     let (x, shape) = (pool.input, pool.output_shape());
     if is_empty(&shape) {
@@ -278,18 +304,96 @@ fn adaptive_max_pool(pool: &Pool) -> Result<[Tensor; 2]> {
     }
     let dtype = index_dtype(&pool.extents.iter().product());
     let positions = pool.flat(|n| {
-        let coordinates = Bins::split(Tensor::iota(dtype, pool.extents[n].clone()), 0, &pool.counts[n], None);
+        let coordinates = Bins::table(&pool.extents[n], &pool.counts[n]).0.to(dtype);
         let shape = replaced(&vec![Size::ONE; 2 * pool.rank() + 2], n + 1, coordinates.size(0));
         coordinates.reshape(&replaced(&shape, pool.rank() + 2 + n, coordinates.size(1)))
     });
-    let [values, indices] = pool.maxima(Bins::windows(pool.enter(x), &pool.counts, None), positions);
+    let [values, indices] = pool.maxima(Bins::windows(pool.enter(x), &pool.counts), positions);
     Ok([pool.leave(values)?, pool.leave(indices.to(DType::I64))?])
+}
+
+/// The pooling of `fractional_max_pool`, whose results are contiguous.
+fn fractional(x: Tensor, kernel: &[i64], output_size: Vec<Size>, rank: usize) -> Result<Pool> {
+    ensure!(kernel.len() == rank, Runtime, "kernel_size must have {rank} elements");
+    ensure!(kernel.iter().all(|&length| length > 0), Runtime, "kernel_size must be at least 1");
+    Ok(Pool { format: MemoryFormat::Contiguous, ..Pool::adaptive(x, rank, output_size)? })
+}
+
+/// Windows start at even steps, rounded down after a random shift that each plane has for each dim.
+fn fractional_max_pool(pool: &Pool, kernel: &[i64], samples: Tensor) -> Result<[Tensor; 2]> {
+    let (x, rank) = (pool.enter(pool.input), pool.rank());
+    let (batch, channels) = (x.size(0), x.size(rank + 1));
+    ensure!(!channels.equals(0), Runtime, "there must be a channel");
+    let spare = |n: usize| &pool.extents[n] - kernel[n];
+    let roomy = (0..rank).all(|n| !(spare(n) + i64::from(rank == 2)).less(&pool.counts[n]));
+    ensure!(roomy, Runtime, "the kernel is too large for this input and output size");
+    if is_empty(&pool.output_shape()) {
+        return Ok([x.dtype(), DType::I64].map(|dtype| Tensor::full(0, dtype, &pool.output_shape())));
+    }
+    let enough = samples.rank() == 3 && !samples.size(0).less(&batch);
+    ensure!(enough, Runtime, "random_samples must have 3 dims, and a row for each sample of the batch");
+    let samples = samples.slice(0, 0, &batch, 1);
+    samples.check_like(
+        "random_samples",
+        x.dtype(),
+        &[batch.clone(), channels.clone(), (rank as i64).into()],
+    )?;
+    let (dtype, area) = (index_dtype(&pool.extents.iter().product()), pool.extents.iter().product());
+    let float = |size: &Size| Tensor::from(size).to(x.dtype());
+    let starts: Vec<Tensor> = (0..rank)
+        .map(|n| {
+            let sample = samples.slice(2, if rank == 2 { 1 - n } else { n } as i64, 1, 1);
+            let sample = sample
+                .reshape(&[vec![batch.clone()], vec![Size::ONE; rank], vec![channels.clone()]].concat());
+            let (windows, last) =
+                (pool.along(n, Tensor::iota(dtype, pool.counts[n].clone())), &pool.counts[n] - 1);
+            let step = (float(&spare(n)) / float(&last)).rounded();
+            let scaled = |position: Tensor| (position.rounded() * step).rounded().to(dtype);
+            windows.equal(&last).select(&spare(n), scaled(windows.to(x.dtype()) + sample) - scaled(sample))
+        })
+        .collect();
+    for (n, start) in starts.iter().enumerate() {
+        require(start.ge(0) & start.le(&spare(n)), || {
+            error!(Runtime, "a random sample puts a window outside the input")
+        })?;
+    }
+    let corners = pool.flat(|n| starts[n]);
+    let offsets = pool.flat(|n| Tensor::iota(dtype, kernel[n].into()).along(rank + 2 + n, 2 * rank + 2));
+    let planes = x.reshape(&[batch, area, channels]);
+    let windows = planes.gather(&pool.in_plane(), &[corners.followed_by(rank) + offsets]);
+    let [values, offsets] = pool.maxima(windows, offsets);
+    Ok([pool.leave(values)?, pool.leave((corners + offsets).to(DType::I64))?])
+}
+
+#[aten]
+fn avg_pool1d(
+    x: Tensor,
+    kernel_size: Vec<i64>,
+    #[default([])] stride: Vec<i64>,
+    #[default([0])] padding: Vec<i64>,
+    #[default(false)] ceil_mode: bool,
+    #[default(true)] count_include_pad: bool,
+) -> Result<Tensor> {
+    let (pool, slides) = Pool::sliding(x, 1, [&kernel_size, &stride, &padding, &[1]], ceil_mode)?;
+    as_one_row(x, average_pool(&pool, &slides, pool.divisors(&slides, count_include_pad, None)?)?)
+}
+
+#[aten]
+fn adaptive_avg_pool1d(x: Tensor, output_size: Vec<Size>) -> Result<Tensor> {
+    as_one_row(x, adaptive_average_pool(x, 1, output_size)?)
+}
+
+/// Eager pools in 1-D as an image of one row, which may be channels-last.
+fn as_one_row(x: Tensor, pooled: Tensor) -> Result<Tensor> {
+    let is_channels_last = unsqueeze(x, -2)?.layout().suggested_format() == MemoryFormat::ChannelsLast;
+    Ok(if is_channels_last { pooled.with_strides(channels_last(&pooled.shape())) } else { pooled })
 }
 
 /// The operators of one rank, which differ from those of the other in name alone.
 macro_rules! pooling {
     ($rank:literal, $ones:expr, $zeros:expr, $max:ident, $max_backward:ident, $avg:ident, $avg_backward:ident,
-     $adaptive_max:ident, $adaptive_max_backward:ident, $adaptive_avg:ident, $adaptive_avg_backward:ident) => {
+     $adaptive_max:ident, $adaptive_max_backward:ident, $adaptive_avg:ident, $adaptive_avg_backward:ident,
+     $fractional:ident, $fractional_backward:ident) => {
         #[aten]
         fn $max(
             x: Tensor,
@@ -361,14 +465,7 @@ macro_rules! pooling {
 
         #[aten]
         fn $adaptive_avg(x: Tensor, output_size: Vec<Size>) -> Result<Tensor> {
-            let unfilled = $rank == 2 && is_empty(&x.shape()[x.rank().saturating_sub(2)..]);
-            ensure!(!unfilled, Value, "a pooled dim must not be empty");
-            let pool = Pool::adaptive(x, $rank, output_size)?;
-            if is_empty(&pool.counts) {
-                return Ok(Tensor::full(0, x.dtype(), &pool.output_shape()));
-            }
-            let bins = Bins::windows(pool.enter(x), &pool.counts, Some(0));
-            pool.leave(pool.over_windows(bins, Tensor::sum) / pool.bin_sizes())
+            adaptive_average_pool(x, $rank, output_size)
         }
 
         #[aten]
@@ -376,17 +473,44 @@ macro_rules! pooling {
             let pool = Pool::adaptive_from(grad_output, x, $rank)?;
             ensure!(!is_empty(&pool.counts), Runtime, "a pooled dim of grad_output must not be empty");
             let shares = pool.enter_output("grad_output", grad_output, x.dtype())? / pool.bin_sizes();
-            pool.leave(pool.over_windows(Bins::windows(shares, &pool.extents, Some(0)), Tensor::sum))
+            pool.leave(Bins::sums(&pool, shares, &pool.extents))
+        }
+
+        #[aten]
+        fn $fractional(
+            x: Tensor,
+            kernel_size: Vec<i64>,
+            output_size: Vec<Size>,
+            random_samples: Tensor,
+        ) -> Result<[Tensor; 2]> {
+            fractional_max_pool(
+                &fractional(x, &kernel_size, output_size, $rank)?,
+                &kernel_size,
+                random_samples,
+            )
+        }
+
+        #[aten]
+        fn $fractional_backward(
+            grad_output: Tensor,
+            x: Tensor,
+            kernel_size: Vec<i64>,
+            output_size: Vec<Size>,
+            indices: Tensor,
+        ) -> Result<Tensor> {
+            fractional(x, &kernel_size, output_size, $rank)?.route(grad_output, indices)
         }
     };
 }
 
 pooling! {
     2, [1, 1], [0, 0], max_pool2d_with_indices, max_pool2d_with_indices_backward, avg_pool2d, avg_pool2d_backward,
-    adaptive_max_pool2d, adaptive_max_pool2d_backward, _adaptive_avg_pool2d, _adaptive_avg_pool2d_backward
+    adaptive_max_pool2d, adaptive_max_pool2d_backward, _adaptive_avg_pool2d, _adaptive_avg_pool2d_backward,
+    fractional_max_pool2d, fractional_max_pool2d_backward
 }
 pooling! {
     3, [1, 1, 1], [0, 0, 0], max_pool3d_with_indices, max_pool3d_with_indices_backward, avg_pool3d,
     avg_pool3d_backward, adaptive_max_pool3d, adaptive_max_pool3d_backward, _adaptive_avg_pool3d,
-    _adaptive_avg_pool3d_backward
+    _adaptive_avg_pool3d_backward,
+    fractional_max_pool3d, fractional_max_pool3d_backward
 }
