@@ -65,12 +65,17 @@ def started(contenders: Sequence[str], inductor_cache: Path | None) -> Iterator[
             own.mkdir(parents=True, exist_ok=True)
             # Inductor keeps precompiled headers in the temporary folder, wherever the rest of its cache is.
             settings = dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], str(own))
-            with mock.patch.dict(os.environ, settings | (HELD_TO_AVX2 if _has_avx512() else {})):
+            with mock.patch.dict(os.environ, settings | held_to_avx2()):
                 processes[name] = stack.enter_context(
                     ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
                 )
                 processes[name].submit(os.getpid).result()
         yield processes
+
+
+def held_to_avx2() -> dict[str, str]:
+    """What a new process needs in its environment, if this one uses wider vectors."""
+    return HELD_TO_AVX2 if _has_avx512() else {}
 
 
 def _has_avx512() -> bool:

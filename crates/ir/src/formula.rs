@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::{DType, Graph, Prim, Region, Value, trace};
 
 /// Constants, elementwise primitives, and `If` and `While` on single elements. It is how one element branches or
-/// loops apart from its neighbours. Its loops have to end whatever bits the operands hold.
+/// loops apart from its neighbours.
 #[derive(Clone)]
 pub struct Formula {
     name: &'static str,

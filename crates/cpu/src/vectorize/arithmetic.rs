@@ -20,7 +20,8 @@ impl Vectorizer<'_> {
             return vec![self.convert(x, to)];
         }
         if let Elementwise::Formula(formula) = op {
-            return self.call(formula.graph(), operands);
+            let active = self.active_mask(false);
+            return self.call_in_lanes(formula.graph(), operands, active);
         }
         let dtypes: Vec<DType> = operands.iter().map(|pack| pack.dtype).collect();
         if let Some(expansion) = primfuse_math::expansion(op, &dtypes) {

@@ -9,6 +9,8 @@ use crate::vir::{Condition, Lane, LaneOp};
 struct Frame<'a> {
     graph: &'a Graph,
     values: Vec<Option<Pack>>,
+    /// A lane counts only if it is set in all of these. The others must not keep a loop going.
+    masks: Vec<Pack>,
 }
 
 impl Frame<'_> {
@@ -23,7 +25,17 @@ impl Frame<'_> {
 
 impl Vectorizer<'_> {
     pub(super) fn call(&mut self, graph: &Graph, arguments: &[&Pack]) -> Vec<Pack> {
-        let mut frame = Frame { graph, values: vec![None; graph.value_count()] };
+        self.call_in_lanes(graph, arguments, None)
+    }
+
+    /// The results are arbitrary outside the mask.
+    pub(super) fn call_in_lanes(
+        &mut self,
+        graph: &Graph,
+        arguments: &[&Pack],
+        mask: Option<Pack>,
+    ) -> Vec<Pack> {
+        let mut frame = Frame { graph, values: vec![None; graph.value_count()], masks: Vec::from_iter(mask) };
         self.region(&mut frame, &graph.body, arguments.iter().copied().cloned().collect())
     }
 
@@ -84,7 +96,9 @@ impl Vectorizer<'_> {
             }
             let needed = self.any(&mask);
             self.b.begin(true);
+            frame.masks.push(mask.clone());
             let values = self.region(frame, region, Vec::new());
+            frame.masks.pop();
             let (taken, skipped) = match results {
                 Some(others) => (self.select_each(&mask, &values, &others), others),
                 None => {
@@ -102,14 +116,17 @@ impl Vectorizer<'_> {
     fn repeat_while(&mut self, frame: &mut Frame, node: &Node) -> Vec<Pack> {
         let [condition, step] = &node.regions[..] else { unreachable!("a verified loop has two regions") };
         let mut first = frame.get(&node.operands).into_iter().cloned().collect::<Vec<_>>();
-        let running = self.region(frame, condition, first.clone());
-        first.extend(running);
+        let running = self.region(frame, condition, first.clone()).remove(0);
+        first
+            .push(frame.masks.iter().fold(running, |running, mask| self.binary(Binary::And, &running, mask)));
         let first = self.canonical(first);
         let enter = self.any(&first[first.len() - 1]);
         self.b.begin(true);
         let mut state = regroup(&first, &self.b.begin_loop(&registers(&first)));
         let running = state.pop().expect("the mask");
+        frame.masks.push(running.clone());
         let stepped = self.region(frame, step, state.clone());
+        frame.masks.pop();
         let mut next = self.select_each(&running, &stepped, &state);
         let goes_on = self.region(frame, condition, next.clone());
         let running = self.binary(Binary::And, &goes_on[0], &running);
