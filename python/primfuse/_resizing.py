@@ -1,7 +1,8 @@
 """Keeps interpolation whole while a graph is traced.
 
 PyTorch's Python dispatcher would turn it into indexing and arithmetic that read other pixels than eager does, round
-uint8 differently, and have a slow backward.
+uint8 differently, and have a slow backward. The whole operators need shape functions, since PyTorch's are missing for
+symbolic sizes or fail on an empty batch.
 """
 
 import contextlib
@@ -13,25 +14,30 @@ import torch
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
 
-_NAMES = [
-    *(f"{kind}{rank}d" for kind in ["upsample_nearest", "_upsample_nearest_exact"] for rank in [1, 2, 3]),
-    "upsample_linear1d",
-    "upsample_bilinear2d",
-    "upsample_trilinear3d",
-    "upsample_bicubic2d",
-]
+_NEAREST = [f"{kind}{rank}d" for kind in ["upsample_nearest", "_upsample_nearest_exact"] for rank in "123"]
+_BLENDING = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
+_ANTIALIASED = [f"_upsample_{kind}2d_aa" for kind in ["bilinear", "bicubic", "lanczos"]]
 _DECOMPOSING = [DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd]
 
 
 @contextlib.contextmanager
 def whole_resizes() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for name in _NAMES:
+        for name in _NEAREST + _BLENDING:
             packet = getattr(torch.ops.aten, name)
-            forward = dict.fromkeys(_DECOMPOSING, functools.partial(_by_size, packet.default))
-            stack.enter_context(_decompositions(packet.default, {}))
-            stack.enter_context(_decompositions(packet.vec, forward))
+            by_size = functools.partial(_by_size, packet.default)
+            stack.enter_context(_kernels(packet.vec, dict.fromkeys(_DECOMPOSING, by_size)))
+            stack.enter_context(
+                _kernels(packet.default, {DispatchKey.Meta: _copies} if name in _NEAREST else {})
+            )
+        for name in _NEAREST + _BLENDING + _ANTIALIASED:
+            keeps_format = "linear" in name or (name in _NEAREST and name.endswith("2d"))
+            backward = getattr(torch.ops.aten, f"{name}_backward").default
+            stack.enter_context(
+                _kernels(backward, {DispatchKey.Meta: functools.partial(_sums, keeps_format)})
+            )
         yield
 
 
@@ -41,8 +47,20 @@ def _by_size(operator: OpOverload, x: torch.Tensor, size: Any, *rest: Any) -> An
     return operator(x, upsample_compute_output_size(x.shape, size, factors), *corners, *factors or ())
 
 
+def _copies(x: torch.Tensor, size: list[int], *_: Any) -> torch.Tensor:
+    shape = [*x.shape[:2], *size]
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x))
+
+
+def _sums(
+    keeps_format: bool, grad: torch.Tensor, _size: list[int], shape: list[int], *_: Any
+) -> torch.Tensor:
+    return _copies(grad, shape[2:]) if keeps_format else grad.new_empty(shape)
+
+
 @contextlib.contextmanager
-def _decompositions(operator: OpOverload, kernels: dict[DispatchKey, Any]) -> Iterator[None]:
+def _kernels(operator: OpOverload, kernels: dict[DispatchKey, Any]) -> Iterator[None]:
+    """Puts these in the place of the operator's decompositions."""
     saved = operator.py_kernels
     operator.py_kernels = {key: kernel for key, kernel in saved.items() if key not in _DECOMPOSING} | kernels
     operator._dispatch_cache.clear()

@@ -119,6 +119,16 @@ def test_compiled_resizes_are_eagers():
     check_compiled(calls, dynamic=True)
 
 
+def test_gradients_trace_with_symbolic_sizes():
+    modes = {1: ["linear"], 2: ["bilinear", "bicubic"], 3: ["nearest", "trilinear"]}
+    calls = [
+        case(F.interpolate, formats(ramp(2, 2, *[3] * rank))[1].requires_grad_(), scale_factor=1.5, mode=mode)
+        for rank in modes
+        for mode in modes[rank]
+    ]
+    check_compiled([*calls, case(F.interpolate, ramp(0, 2, 3, 3), 4)], dynamic=True)
+
+
 def test_other_compilers_keep_their_decompositions():
     overloads = [aten.upsample_nearest2d.default, aten.upsample_nearest2d.vec]
     before = [dict(overload.py_kernels) for overload in overloads]
