@@ -36,7 +36,16 @@ def weight_norm(v, dim):
     ]
 
 
+def group_norm(x):
+    return case(aten.native_group_norm.default, x, None, None, *x.shape[:2], x.size(2), 2, 1e-5)
+
+
 CALLS = {
+    "group_statistics": [
+        group_norm(rows)
+        for length in (3, 40)
+        for rows in [8192 + eighths(2, 6, length), torch.full((2, 6, length), 1e6 + 0.1)]
+    ],
     "variances": [
         case(overload, x, *settings)
         for packet in [aten.var, aten.std, aten.var_mean, aten.std_mean]

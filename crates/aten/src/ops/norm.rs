@@ -83,7 +83,7 @@ fn native_layer_norm_backward(
         Runtime,
         "mean and rstd must have one element for each row"
     );
-    let row_shape = [&input.shape()[..rows.len()], &vec![Size::ONE; dims.len()]].concat();
+    let row_shape = padded_with_ones(&input.shape()[..rows.len()], input.rank());
     let (mean, rstd) = (mean.reshape(&row_shape), rstd.reshape(&row_shape));
     let normalized = (input - mean) * rstd;
     let grad_input = for_input.then(|| {
@@ -130,6 +130,35 @@ fn beside(grouped: Tensor, kept: [usize; 2], x: Tensor) -> Tensor {
     x.reshape(&(0..grouped.rank()).map(extent).collect::<Vec<_>>())
 }
 
+/// Whether a group norm goes over the input channel by channel, and leaves the groups to small tables.
+///
+/// Where channels lie innermost, those of one group are too few to fill a vector.
+fn goes_by_channel(input: Tensor) -> bool {
+    input.shape()[2..].iter().product::<Size>().exceeds(8)
+}
+
+/// The input in the shape that it is gone over in, and what makes a table beside `grouped` broadcast to that.
+fn image_of(input: Tensor, grouped: Tensor) -> (Tensor, impl Fn(Tensor) -> Tensor) {
+    let by_channel = goes_by_channel(input);
+    let spread = move |table: Tensor| {
+        if !by_channel {
+            return table;
+        }
+        let table = table.expand(&padded_with_ones(&grouped.shape()[..3], grouped.rank()));
+        table.reshape(&padded_with_ones(&input.shape()[..2], input.rank())).tabulated()
+    };
+    (if by_channel { input } else { grouped }, spread)
+}
+
+fn padded_with_ones(shape: &[Size], rank: usize) -> Vec<Size> {
+    [shape, &vec![Size::ONE; rank - shape.len()]].concat()
+}
+
+/// Stands a value for each channel of each sample beside `grouped`.
+fn by_group(grouped: Tensor, table: Tensor) -> Tensor {
+    table.reshape(&padded_with_ones(&grouped.shape()[..3], grouped.rank()))
+}
+
 #[aten]
 #[expect(non_snake_case, reason = "the names are PyTorch's")]
 fn native_group_norm(
@@ -144,11 +173,19 @@ fn native_group_norm(
 ) -> Result<[Tensor; 3]> {
     let (x, statistics) = check_group_norm(input, [N, C, HxW], group, [weight, bias])?;
     let dims: Vec<usize> = (2..x.rank()).collect();
-    let (mean, squares) = moments(x, &dims);
+    let (mean, squares) = if goes_by_channel(input) {
+        let (means, squares) = moments(input, &dims[..dims.len() - 1]);
+        let (mean, between) = moments(by_group(x, means), &[2]);
+        (mean, by_group(x, squares).sum(&[2]) + between * &x.count(&dims[1..]))
+    } else {
+        moments(x, &dims)
+    };
     let rstd = (squares / &x.count(&dims) + eps).rsqrt();
     let scale = weight.map_or(rstd, |weight| rstd * beside(x, [1, 2], weight));
+    let (image, spread) = image_of(input, x);
+    let (centred, scale) = (image - spread(mean), spread(scale));
     let output =
-        bias.map_or_else(|| (x - mean) * scale, |bias| (x - mean).fma(scale, beside(x, [1, 2], bias)));
+        bias.map_or_else(|| centred * scale, |bias| centred.fma(scale, spread(beside(x, [1, 2], bias))));
     let output =
         output.to(input.dtype()).reshape(&input.shape()).in_format(input.layout().suggested_format())?;
     Ok([output, mean.squeeze(&dims).to(statistics), rstd.squeeze(&dims).to(statistics)])
@@ -173,14 +210,18 @@ fn native_group_norm_backward(
     let one_per_group = [mean, rstd].iter().all(|statistic| statistic.numel().equals(x.count(&[0, 1])));
     ensure!(one_per_group, Runtime, "mean and rstd must have one element for each group of each sample");
     let [for_input, for_weight, for_bias] = output_mask;
-    let (grad, mean, rstd) = (grad_out.reshape(&x.shape()), beside(x, [0, 1], mean), beside(x, [0, 1], rstd));
+    let (mean, rstd, (image, spread)) =
+        (beside(x, [0, 1], mean), beside(x, [0, 1], rstd), image_of(input, x));
+    let (grad, centred) = (grad_out.reshape(&image.shape()), image - spread(mean));
     // All three gradients follow from two sums over each channel of each sample.
-    let spatial: Vec<usize> = (3..x.rank()).collect();
-    let (sum, projection) = (grad.sum(&spatial), (grad * (x - mean)).sum(&spatial) * rstd);
+    let spatial: Vec<usize> = (image.rank() + 2 - input.rank()..image.rank()).collect();
+    let [sum, projection] = [grad, grad * centred].map(|terms| by_group(x, terms.sum(&spatial)));
+    let projection = projection * rstd;
     let grad_input = for_input.then(|| {
         let weighted = |terms: Tensor| weight.map_or(terms, |weight| terms * beside(x, [1, 2], weight));
-        let average = |totals: Tensor| weighted(totals).sum(&[2]) / &(x.size(2) * x.count(&spatial));
-        let grad = (x - mean).fma(-average(projection) * rstd, weighted(grad) - average(sum)) * rstd;
+        let pull = |totals: Tensor| weighted(totals).sum(&[2]) / &(x.size(2) * image.count(&spatial)) * -rstd;
+        let grad =
+            centred.fma(spread(pull(projection) * rstd), grad.fma(spread(weighted(rstd)), spread(pull(sum))));
         grad.to(input.dtype()).reshape(&input.shape()).in_format(input.layout().suggested_format())
     });
     let vector = |totals: Tensor| totals.sum(&[0]).reshape(std::slice::from_ref(&C)).to(dtype);
