@@ -83,6 +83,10 @@ CALLS = {
         case(aten.count_nonzero.default, specials, 1),
         case(aten.count_nonzero.dim_IntList, specials, []),
     ],
+    "long_rows": [
+        case(aten.logcumsumexp.default, torch.full((2**18,), 0.1).index_fill(0, T(0), 1), 0),
+        case(aten.nansum.default, torch.full((2**21 + 5,), 0.1)),
+    ],
     "distances": [
         *(call for p in ORDERS for call in pdist(x.clamp(-0.5, 0.5)[[0, 1, 2, 1, 4]], p)),
         *(call for rows in [1, 2, 3, 8, 67] for call in pdist(eighths(rows, 9), 1.0)),

@@ -6,12 +6,17 @@ use super::prelude::*;
 use super::reduce::to_total_dtype;
 use crate::tensor::extremes;
 
-/// The totals so far. Like eager, it carries float32 in float64.
+/// Like eager, totals of float32 are carried in float64.
+fn carried(dtype: DType) -> DType {
+    if dtype == DType::F32 { DType::F64 } else { computed(dtype) }
+}
+
+/// The totals so far.
 pub fn running(x: Tensor, dim: usize, op: Binary, identity: i64) -> Tensor {
     if x.rank() == 0 || x.is_empty() {
         return x;
     }
-    let carried = if x.dtype() == DType::F32 { DType::F64 } else { computed(x.dtype()) };
+    let carried = carried(x.dtype());
     let identity = [Literal::from_i64(carried, identity)];
     let totals = trace::scan(&[x.to(carried).value()], dim, &identity, |a, b| vec![a[0].binary(op, b[0])]);
     Tensor::from(totals[0]).to(x.dtype())
@@ -26,7 +31,7 @@ fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64
 }
 
 #[aten(cumsum, cumsum_)]
-pub fn cumsum(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
+fn cumsum(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
     cumulate(x, dim, dtype, Binary::Add, 0)
 }
 
@@ -69,7 +74,7 @@ fn logcumsumexp(x: Tensor, dim: i64) -> Result<Tensor> {
     if x.rank() == 0 || x.is_empty() {
         return Ok(x);
     }
-    let held = computed(x.dtype());
+    let held = carried(x.dtype());
     let operands = [x.to(held), Tensor::full(0, held, &x.shape())].map(Tensor::value);
     let identity = [f64::NEG_INFINITY, 0.0].map(|part| Literal::from_f64(held, part));
     let add = |a: &[Value], b: &[Value]| {
