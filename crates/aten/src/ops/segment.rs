@@ -208,7 +208,7 @@ fn _segment_reduce_backward(
             let first = initial.map_or(1.into(), Tensor::from);
             let ordinary = segments.spread(segments.folded(first, (zero | nan).select(1, data), Binary::Mul));
             let elsewhere = |marks: Tensor| segments.spread(segments.marked(marks)).gt(marks);
-            let others = elsewhere(zero).select(ordinary * 0, ordinary);
+            let others = elsewhere(zero).select(ordinary * 0.0, ordinary);
             let others = elsewhere(nan).select(f64::NAN, others);
             (zero | nan).select(own * others, segments.spread((grad * output).rounded()) / data)
         }
