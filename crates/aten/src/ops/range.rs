@@ -60,7 +60,7 @@ fn check_ends(ends: [Tensor; 2], steps: &Size) -> Result<[Scalar; 2]> {
 }
 
 #[aten(linspace, linspace.Tensor_Tensor, linspace.Tensor_Scalar, linspace.Scalar_Tensor)]
-fn linspace(start: Tensor, end: Tensor, steps: Size, options: Options) -> Result<Tensor> {
+pub fn linspace(start: Tensor, end: Tensor, steps: Size, options: Options) -> Result<Tensor> {
     let ([start, end], dtype) = (check_ends([start, end], &steps)?, options.dtype.unwrap_or(default_dtype()));
     if steps.less(2) {
         return full(vec![steps], start, Options { dtype: Some(dtype) });

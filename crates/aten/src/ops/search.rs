@@ -12,7 +12,7 @@ const SPARE_HALVINGS: usize = 4;
 const MOST_COMPARED: i64 = 32;
 
 /// The elements of a sequence at these positions. It is a vector, or has a row for each row of positions.
-fn elements_at(sequence: Tensor, positions: Tensor) -> Tensor {
+pub fn elements_at(sequence: Tensor, positions: Tensor) -> Tensor {
     match sequence.rank() {
         1 => sequence.gather(&[Coordinate::Operand(1)], &[positions]),
         rank => sequence.take_along(rank - 1, positions),

@@ -4,6 +4,7 @@ use primfuse_ir::{Binary, Coordinate};
 
 use super::index::{Places, wrapped};
 use super::prelude::*;
+use super::selection::{coordinates_set, count_set, measure_set};
 use crate::layout;
 use crate::shape::broadcast;
 
@@ -11,25 +12,43 @@ fn is_mask(index: Tensor) -> bool {
     matches!(index.dtype(), DType::Bool | DType::U8)
 }
 
+/// Each tensor among the indices, after the first dim that it indexes. A mask indexes as many as it has.
+fn indexed_dims(x: Tensor, indices: &[Option<Tensor>]) -> Result<Vec<(usize, Tensor)>> {
+    let width = |index: &Option<Tensor>| index.filter(|&index| is_mask(index)).map_or(1, Tensor::rank);
+    let fits = indices.len().max(indices.iter().map(width).sum()) <= x.rank();
+    ensure!(fits, Index, "too many indices for a tensor of {} dims", x.rank());
+    let (mut given, mut dim) = (Vec::new(), 0);
+    for entry in indices {
+        if let Some(index) = *entry {
+            let is_position = matches!(index.dtype(), DType::I32 | DType::I64);
+            ensure!(is_position || is_mask(index), Index, "indices must be int64, int32, uint8 or bool");
+            let fits = is_position || same_sizes(&index.shape(), &x.shape()[dim..dim + index.rank()]);
+            ensure!(fits, Index, "a mask must have the sizes of the dims that it indexes");
+            given.push((dim, if is_position { index } else { index.to(DType::Bool) }));
+        }
+        dim += width(entry);
+    }
+    Ok(given)
+}
+
 /// The places, and the strides of what eager reads from them.
 ///
-/// The indices broadcast together. Their dims replace the indexed ones if those are adjacent, and else go first.
-fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> {
-    ensure!(indices.len() <= x.rank(), Index, "too many indices for a tensor of {} dims", x.rank());
-    let (dims, given): (Vec<usize>, Vec<Tensor>) =
-        indices.iter().enumerate().filter_map(|(dim, index)| Some((dim, (*index)?))).unzip();
-    ensure!(
-        !given
-            .iter()
-            .any(|index| index.dtype().is_float() || matches!(index.dtype(), DType::I8 | DType::I16)),
-        Index,
-        "indices must be int64, int32, uint8 or bool"
-    );
-    ensure!(
-        !given.iter().copied().any(is_mask),
-        Unsupported,
-        "the number of elements that a mask selects depends on data"
-    );
+/// A mask stands for the coordinates of its set elements, which are measured unless there is a `count`. The indices
+/// broadcast together. Their dims replace the indexed ones if those are adjacent, and else go first.
+fn locate(x: Tensor, indices: &[(usize, Tensor)], count: Option<&Size>) -> Result<(Places, Vec<Size>)> {
+    let (mut dims, mut given, mut masked) = (Vec::new(), Vec::new(), Vec::new());
+    for &(dim, index) in indices {
+        if is_mask(index) {
+            let (count, mask) =
+                count.map_or_else(|| measure_set(index), |count| Ok((count.clone(), index)))?;
+            given.extend(coordinates_set(mask, &count));
+            dims.extend(dim..dim + mask.rank());
+            masked.extend(dim..dim + mask.rank());
+        } else {
+            given.push(index);
+            dims.push(dim);
+        }
+    }
     ensure!(!dims.is_empty(), Runtime, "there must be at least one index");
     let block = given.iter().try_fold(Vec::new(), |all, index| broadcast(&all, &index.shape()));
     let block = block.map_err(|_| error!(Index, "the indices do not broadcast together"))?;
@@ -53,7 +72,8 @@ fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> 
             Index,
             "dim {dim} is empty, so no index is in range"
         );
-        let checked = if crate::shape::is_empty(&shape) { index } else { wrapped(index, &x.size(dim))? };
+        let is_safe = masked.contains(&dim) || crate::shape::is_empty(&shape);
+        let checked = if is_safe { index } else { wrapped(index, &x.size(dim))? };
         indices.push(checked.reshape(&[index.shape(), ones[..others.len() - first].to_vec()].concat()));
         coordinates[dim] = Coordinate::Operand(indices.len());
         // The strides that eager's reshape gives to dims of size 1 take part in ordering the result.
@@ -68,7 +88,7 @@ fn locate(x: Tensor, indices: &[Option<Tensor>]) -> Result<(Places, Vec<Size>)> 
 
 #[aten(index.Tensor)]
 pub fn index(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Tensor> {
-    let (places, strides) = locate(x, &indices)?;
+    let (places, strides) = locate(x, &indexed_dims(x, &indices)?, None)?;
     Ok(places.read(x).with_strides(strides))
 }
 
@@ -81,30 +101,6 @@ fn _unsafe_index(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Tensor> {
     index(x, indices)
 }
 
-/// A lone mask, shaped to broadcast with `x`.
-fn lone_mask(x: Tensor, indices: &[Option<Tensor>]) -> Result<Option<Tensor>> {
-    let given: Vec<Tensor> = indices.iter().flatten().copied().collect();
-    let (&[mask], Some(first)) = (&given[..], indices.iter().position(Option::is_some)) else {
-        return Ok(None);
-    };
-    if !is_mask(mask) {
-        return Ok(None);
-    }
-    ensure!(
-        indices.len() - 1 + mask.rank() <= x.rank(),
-        Index,
-        "too many indices for a tensor of {} dims",
-        x.rank()
-    );
-    let end = first + mask.rank();
-    ensure!(
-        same_sizes(&mask.shape(), &x.shape()[first..end]),
-        Index,
-        "the mask must have the sizes of the dims that it indexes"
-    );
-    Ok(Some(mask.reshape(&[mask.shape(), vec![Size::ONE; x.rank() - end]].concat())))
-}
-
 #[aten(index_put, index_put_, _unsafe_index_put)]
 pub fn index_put(
     x: Tensor,
@@ -112,19 +108,28 @@ pub fn index_put(
     values: Tensor,
     #[default(false)] accumulate: bool,
 ) -> Result<Tensor> {
-    if values.numel().equals(1)
-        && let Some(mask) = lone_mask(x, &indices)?
-    {
-        ensure!(
-            !accumulate || values.dtype() == x.dtype(),
-            Runtime,
-            "the values must have the tensor's dtype"
-        );
-        let value = values.reshape(&[]).to(x.dtype());
-        return Ok(mask.select(if accumulate { x + value } else { value }, x).like(x));
-    }
-    let (places, _) = locate(x, &indices)?;
+    let indices = indexed_dims(x, &indices)?;
+    let lone_mask = indices.first().filter(|(_, index)| indices.len() == 1 && is_mask(*index));
+    let is_fill = lone_mask.is_some() && !accumulate && values.numel().equals(1);
+    let values = if is_fill { values.reshape(&[]).to(x.dtype()) } else { values };
     ensure!(values.dtype() == x.dtype(), Runtime, "the values must have the tensor's dtype");
+    // A lone mask is never measured: either the values repeat over its elements, or they tell its count.
+    let mut count = None;
+    if let Some(&(first, mask)) = lone_mask {
+        let (shape, end) = (x.shape(), first + mask.rank());
+        let block = |middle: &[Size]| [&shape[..first], middle, &shape[end..]].concat();
+        count = values.shape().into_iter().rev().nth(x.rank() - end).filter(|count| !count.equals(1));
+        let Some(count) = &count else {
+            check_expands(&values.shape(), &block(&[Size::ONE]))?;
+            let values = values.expand(&block(&[Size::ONE])).reshape(&block(&vec![Size::ONE; mask.rank()]));
+            let mask = mask.reshape(&[mask.shape(), vec![Size::ONE; x.rank() - end]].concat());
+            return Ok(mask.select(if accumulate { x + values } else { values }, x).like(x));
+        };
+        let mismatch = || error!(Runtime, "there must be a value for each element that the mask selects");
+        ensure!(!mask.is_empty() || count.equals(0), Runtime, "{}", mismatch().message);
+        require(count_set(mask).equal(count), mismatch)?;
+    }
+    let (places, _) = locate(x, &indices, count.as_ref())?;
     check_expands(&values.shape(), &places.shape)?;
     Ok(places.write(x, values, accumulate.then_some(Binary::Add)).like(x))
 }
