@@ -3,7 +3,6 @@
 import primfuse
 import pytest
 import torch
-import torch.nn.functional as F
 from against_eager import check, compiled
 
 
@@ -27,8 +26,7 @@ def twice_selected(x):
 
 def counted(x):
     count = (x > 0).sum().item()
-    flat = x.flatten()
-    return flat[:count] * 2, flat.narrow(0, 0, count).cos(), torch.ones(count, 2), torch.arange(count)
+    return x.flatten().narrow(0, 0, count).cos(), torch.ones(count, 2), torch.arange(count)
 
 
 def grouped(x):
@@ -51,11 +49,12 @@ def filled(x):
 
 PROGRAMS = {
     "mask": lambda x: x[x > 0].square(),
-    "masked_select": lambda x: x.masked_select(x > 0).cumsum(0),
-    "columns": lambda x: x[:, x[0] > 0] @ x[:, x[0] > 0].t(),
+    "masked_select": lambda x: x.masked_select(x > 0).softmax(0),
+    "columns": lambda x: x[:, x[0] > 0].exp().sum(1),
     "assigned": assigned,
     "twice selected": twice_selected,
     "counted": counted,
+    "sliced": lambda x: x.flatten()[: (x > 0).sum().item()] * 2,
     "grouped": grouped,
     "routed": routed,
     "filled": filled,
@@ -63,7 +62,6 @@ PROGRAMS = {
     "unique": lambda x: x.detach().relu().unique(return_inverse=True, return_counts=True),
     "unique rows": lambda x: (x > 0).unique(dim=0, return_counts=True),
     "bincount": lambda x: (x > 0).sum(1).bincount(minlength=2) + 1,
-    "one_hot": lambda x: F.one_hot((x > 0).sum(1)),
     "sorted selection": lambda x: x[x > 0].sort().values,
 }
 

@@ -2,12 +2,11 @@
 
 import itertools
 
-import primfuse
 import pytest
 import torch
 from judging import DTYPES, case
 from operands import eighths, layouts, ramp
-from running import call_directly, check_compiled, check_direct, compiled
+from running import check_compiled, check_direct, compiled
 
 aten = torch.ops.aten
 x, cube, mask = ramp(3, 4), ramp(3, 4, 5), ramp(3, 4) > 0
@@ -137,11 +136,6 @@ def test_subscripts_with_gradients():
     check_compiled(
         [case(read_and_write, cube.clone().requires_grad_(), ramp(5).requires_grad_())], dynamic=True
     )
-
-
-def test_a_mask_that_selects_elements_is_handed_back():
-    with pytest.raises(primfuse.UnsupportedOperator, match="depends on data"):
-        call_directly(aten.index_put.default, (x, [mask], x[mask]), {})
 
 
 def test_an_empty_dim_cannot_be_interpolated():

@@ -30,6 +30,8 @@ CALLS = {
     + [case(aten.nonzero.default, own) for own in layouts(2, 3, 2)]
     + [
         case(aten.nonzero.default, torch.tensor([NAN, -0.0, 1e-45, 0])),
+        case(aten.nonzero.default, bits),
+        case(aten.nonzero.default, torch.arange(1024) % 101 == 31),
         case(aten.argwhere.default, plane),
         case(aten.where.default, plane),
         case(aten.nonzero_numpy.default, point),

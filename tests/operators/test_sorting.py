@@ -66,6 +66,7 @@ CALLS = {
         case(aten.sort.default, distinct, 0, True),
         case(aten.argsort.default, distinct.mT, 1),
         case(aten.argsort.stable, ramp(40), stable=True, descending=True),
+        case(aten.searchsorted.Tensor, ramp(2, 90), ramp(2, 3), sorter=ramp(2, 90).argsort()),
         case(aten.msort.default, distinct),
         case(aten.bucketize.Scalar, 2, sequence, right=True),
         case(aten.searchsorted.Scalar, ramp(9), 2.5, sorter=ramp(9).argsort(), out_int32=True),

@@ -8,6 +8,8 @@ use super::sort::{ascending_order, sort_keys};
 
 /// One plan serves the lengths that need up to so many more halvings than others.
 const SPARE_HALVINGS: usize = 4;
+/// A sequence with this many elements for each value is read through its sorter, and not put in order first.
+const FEW_SOUGHT: i64 = 16;
 /// Comparing every pair is faster than sorting if one set is no larger than this.
 const MOST_COMPARED: i64 = 32;
 
@@ -24,17 +26,20 @@ pub fn elements_at(sequence: Tensor, positions: Tensor) -> Tensor {
 ///
 /// It looks at the elements that eager looks at, and so agrees with it about NaN and unsorted sequences too.
 pub fn insertion_points(sequence: Tensor, values: Tensor, right: bool) -> Tensor {
-    let length = sequence.size(sequence.rank() - 1);
-    let mut start = Tensor::full(0, index_dtype(&length), &values.shape());
+    bisect(&sequence.size(sequence.rank() - 1), |positions| elements_at(sequence, positions), values, right)
+}
+
+fn bisect(length: &Size, read: impl Fn(Tensor) -> Tensor, values: Tensor, right: bool) -> Tensor {
+    let mut start = Tensor::full(0, index_dtype(length), &values.shape());
     if values.is_empty() {
         return start;
     }
     let stride = if length.as_const().is_some() { 1 } else { SPARE_HALVINGS };
     let halvings = (0..63).step_by(stride).find(|&halvings| length.less(1 << halvings)).unwrap_or(63);
-    let mut remaining = start + &length;
+    let mut remaining = start + length;
     for _ in 0..halvings {
         let middle = start + (remaining >> 1);
-        let found = elements_at(sequence, middle);
+        let found = read(middle);
         let passes = !(if right { found.gt(values) } else { found.ge(values) }) & remaining.gt(0);
         start = passes.select(middle + 1, start);
         remaining = passes.select(remaining - 1, remaining) >> 1;
@@ -58,20 +63,26 @@ fn searchsorted(
         Some("left") => bail!(Runtime, "side and right must not be opposites"),
         Some(_) => bail!(Runtime, "side must be left or right"),
     };
-    let (mut sequence, shape) = (sorted_sequence, sorted_sequence.shape());
+    let shape = sorted_sequence.shape();
     let Some((length, rows)) = shape.split_last() else { bail!(Runtime, "the sequence must have a dim") };
     let fits = rows.is_empty() || x.rank() == shape.len() && same_sizes(rows, &x.shape()[..rows.len()]);
     ensure!(fits, Runtime, "the sequence must be a vector, or have a row for each row of values");
     ensure!(!out_int32 || length.less(i64::from(i32::MAX)), Runtime, "the sequence is too long for int32");
     if let Some(sorter) = sorter {
         sorter.check_like("the sorter", DType::I64, &shape)?;
-        sequence = sequence.take_along(rows.len(), within(sorter, length, ErrorKind::Runtime)?);
+        within(sorter, length, ErrorKind::Runtime)?;
     }
-    let dtype = result_type(&[sequence, x]);
+    let dtype = result_type(&[sorted_sequence, x]);
     if !x.is_empty() {
         Promotion::Numbers.apply(dtype)?;
     }
-    let points = insertion_points(sequence.to(dtype), x.to(dtype), right);
+    let (sequence, x) = (sorted_sequence.to(dtype), x.to(dtype));
+    let points = match sorter {
+        Some(sorter) if (x.numel() * FEW_SOUGHT).less(sequence.numel()) => {
+            bisect(length, |positions| elements_at(sequence, elements_at(sorter, positions)), x, right)
+        }
+        _ => insertion_points(sorter.map_or(sequence, |sorter| elements_at(sequence, sorter)), x, right),
+    };
     Ok(points.to(if out_int32 { DType::I32 } else { DType::I64 }))
 }
 

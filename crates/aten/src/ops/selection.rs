@@ -1,11 +1,11 @@
 //! Operators that keep or repeat elements, so that their result's size depends on data.
 
-use primfuse_ir::{Binary, Coordinate, ErrorKind};
+use primfuse_ir::{Binary, ErrorKind};
 
 use super::index::within;
 use super::prelude::*;
+use super::scan::running;
 use super::segment::owners;
-use super::sort::running;
 use crate::layout;
 use crate::shape::broadcast;
 
@@ -22,21 +22,46 @@ pub fn measure_set(mask: Tensor) -> Result<(Size, Tensor)> {
     measure(count_set(mask), [mask]).map(|(count, [mask])| (count, mask))
 }
 
-/// The first `count` elements of `x` where the mask, of the same shape, is set. Zeros follow if there are too few.
-fn compacted(x: Tensor, mask: Tensor, count: &Size) -> Tensor {
-    if count.equals(0) || mask.is_empty() {
-        return Tensor::full(0, x.dtype(), std::slice::from_ref(count));
+/// How many bits of an int32 are set in each field of 1, 2, 4, 8, 16 and 32 bits.
+fn bit_counts(word: Tensor) -> [Tensor; 6] {
+    let mut counts = [word; 6];
+    for (level, low) in
+        [0x5555_5555, 0x3333_3333, 0x0f0f_0f0f, 0x00ff_00ff, 0xffff_i64].into_iter().enumerate()
+    {
+        counts[level + 1] = (counts[level] & low) + (counts[level] >> (1_i64 << level) & low);
     }
-    // All other elements go to a spare place at the end.
-    let (mask, spare) = (mask.flattened(), Tensor::full(0, x.dtype(), &[count + 1]));
-    let seen = running(mask.to(index_dtype(&mask.numel())), 0, Binary::Add);
-    let places = mask.select(seen.to(DType::I64) - 1, count);
-    spare.scatter(x.flattened(), &[Coordinate::Operand(1)], &[places], None).slice(0, 0, count, 1)
+    counts
 }
 
-/// The row-major positions of the first `count` set elements.
+/// The place of the set bit that has `rank` others below it.
+fn nth_set_bit(word: Tensor, mut rank: Tensor) -> Tensor {
+    let mut place = Tensor::full(0, DType::I32, &[]);
+    for (level, counts) in bit_counts(word).into_iter().enumerate().take(5).rev() {
+        let width = 1_i64 << level;
+        let below = counts >> place & (2 * width - 1);
+        let is_above = rank.ge(below);
+        (place, rank) = (is_above.select(place + width, place), is_above.select(rank - below, rank));
+    }
+    place
+}
+
+/// The row-major positions of the first `count` set elements. If there are too few, the rest mean nothing.
+///
+/// The mask is packed into words, so that the steps which go in order are few when few elements are set.
 pub fn positions_set(mask: Tensor, count: &Size) -> Tensor {
-    compacted(Tensor::iota(index_dtype(&mask.numel()), mask.numel()), mask, count)
+    let (length, words) = (mask.numel(), mask.numel().ceil_div(32));
+    let dtype = index_dtype(&length);
+    if count.equals(0) || mask.is_empty() {
+        return Tensor::full(0, dtype, std::slice::from_ref(count));
+    }
+    let padded = mask.flattened().padded(&[Size::ZERO], &[&words * 32 - length], false.into());
+    let bits = padded.reshape(&[words, 32.into()]).to(DType::I32) << Tensor::iota(DType::I32, 32.into());
+    let words = bits.sum(&[1]).squeeze(&[1]);
+    let counts = bit_counts(words)[5].to(dtype);
+    let before = running(counts, 0, Binary::Add, 0) - counts;
+    let owner = owners(before, count);
+    let rank = Tensor::iota(dtype, count.clone()) - before.take_along(0, owner);
+    owner.to(dtype) * 32 + nth_set_bit(words.take_along(0, owner), rank.to(DType::I32))
 }
 
 /// Their coordinates, as an int64 vector for each dim.
@@ -93,7 +118,7 @@ fn masked_select(x: Tensor, mask: Tensor) -> Result<Tensor> {
     ensure!(mask.dtype() == DType::Bool, Runtime, "the mask must be a bool tensor");
     let shape = broadcast(&x.shape(), &mask.shape())?;
     let (count, mask) = measure_set(mask.expand(&shape))?;
-    Ok(compacted(x.expand(&shape), mask, &count))
+    Ok(x.expand(&shape).flattened().take_along(0, positions_set(mask, &count)))
 }
 
 /// Each position, as many times as `repeats` says there.
@@ -105,7 +130,7 @@ fn repeat_interleave(repeats: Tensor, output_size: Option<Size>) -> Result<Tenso
         return Ok(repeats.to(dtype));
     }
     require(repeats.ge(0), || error!(Runtime, "repeats must not be negative"))?;
-    let ends = running(repeats, 0, Binary::Add);
+    let ends = running(repeats, 0, Binary::Add, 0);
     require(ends.ge(0), || error!(Runtime, "the sum of the repeats overflows"))?;
     let total = repeats.sum(&[0]);
     let length = match output_size {
@@ -114,7 +139,7 @@ fn repeat_interleave(repeats: Tensor, output_size: Option<Size>) -> Result<Tenso
     };
     check_extents(std::slice::from_ref(&length))?;
     require(total.equal(&length), || error!(Runtime, "output_size must be the sum of the repeats"))?;
-    Ok(owners(ends - repeats, &length)?.to(dtype))
+    Ok(owners(ends - repeats, &length).to(dtype))
 }
 
 #[aten]

@@ -2,10 +2,11 @@
 //!
 //! Of equal elements the earlier comes first, also where eager leaves that open.
 
-use primfuse_ir::{Binary, Literal, trace};
+use primfuse_ir::{Binary, trace};
 
 use super::prelude::*;
 use super::reduce::finish;
+use super::scan::running;
 use crate::shape::replaced;
 use crate::tensor::extremes;
 
@@ -34,12 +35,6 @@ pub fn ranked(keys: Tensor, dim: usize, start: impl Into<Size>, count: impl Into
 /// The positions that sort `x` along `dim`.
 pub fn ascending_order(x: Tensor, dim: usize) -> Tensor {
     ranked(sort_keys(x), dim, 0, x.size(dim))
-}
-
-/// Running totals of integers or bools along `dim`, in their own dtype, from zero.
-pub fn running(x: Tensor, dim: usize, op: Binary) -> Tensor {
-    let zero = [Literal::from_i64(x.dtype(), 0)];
-    trace::scan(&[x.value()], dim, &zero, |a, b| vec![a[0].binary(op, b[0])])[0].into()
 }
 
 /// Each element's position along `dim`, shaped to broadcast.
@@ -162,7 +157,7 @@ fn nanmedian_along(x: Tensor, dim: i64, #[default(false)] keepdim: bool) -> Resu
         return median_along(x, dim, keepdim);
     }
     pick(x, dim, keepdim, |dim| {
-        let (keys, nans) = (sort_keys(x), running(x.is_nan().to(DType::I32), dim, Binary::Add));
+        let (keys, nans) = (sort_keys(x), running(x.is_nan().to(DType::I32), dim, Binary::Add, 0));
         let goes_first = x.is_nan() & (nans & 1).equal(&x.size(dim).modulo(2));
         let middle = middle(goes_first.select(!keys, keys), dim);
         x.take_along(dim, middle).is_nan().select(0, middle)
@@ -196,7 +191,7 @@ pub fn changes(x: Tensor, dim: usize) -> Tensor {
 
 /// For each element along `dim`, the last position up to its own where `starts` holds, or else 0.
 pub fn run_starts(starts: Tensor, dim: usize) -> Tensor {
-    running(starts.select(positions(starts, dim), 0), dim, Binary::Max)
+    running(starts.select(positions(starts, dim), 0), dim, Binary::Max, 0)
 }
 
 /// The least of the most frequent elements, where it last occurs. No NaN is equal to another.

@@ -3,8 +3,9 @@
 use primfuse_ir::{Binary, Coordinate, Value, trace};
 
 use super::prelude::*;
+use super::scan::running;
 use super::selection::{count_set, positions_set};
-use super::sort::{ascending_order, changes, first_where, run_starts, running, sort_keys};
+use super::sort::{ascending_order, changes, first_where, run_starts, sort_keys};
 use crate::layout;
 use crate::shape::replaced;
 
@@ -32,7 +33,7 @@ fn runs(rows: Tensor, order: Option<Tensor>) -> Result<[Tensor; 3]> {
         &[firsts.slice(0, 1, &count - 1, 1), Tensor::full(&length, own.dtype(), &[Size::ONE])],
         0,
     );
-    let numbers = (running(starts.to(own.dtype()), 0, Binary::Add) - 1).to(DType::I64);
+    let numbers = (running(starts.to(own.dtype()), 0, Binary::Add, 0) - 1).to(DType::I64);
     let (chosen, numbers) = match order {
         None => (firsts, numbers),
         Some(order) => {
