@@ -12,7 +12,7 @@ from running import check_direct
 # Their results involve at most one rounding, so they must equal eager's to the bit.
 EXACT = """
     add sub rsub mul div neg abs sign sgn copysign floor ceil trunc round fmod signbit nan_to_num where relu
-    threshold threshold_backward masked_fill
+    threshold threshold_backward masked_fill nextafter frexp heaviside angle deg2rad rad2deg
 """.split()  # noqa: SIM905
 
 # For large integers, eager rounds their phase to float32 and loses it. The accuracy tests cover those.
@@ -64,6 +64,8 @@ def calls(operator, dtypes, numbers):
             own = elements(dtypes[position % len(dtypes)])
             if operator.overloadpacket.__name__ in WAVES and own.dtype in (torch.int16, torch.int32, torch.int64):
                 own = own.clamp(-100, 100)
+            if argument.name == "n" and own.dtype is torch.int32:
+                own = own.clamp(max=1000)  # A polynomial takes as many steps as its degree.
             choices[argument.name] = [
                 own.repeat_interleave(16) if position == 1 else own.roll(position).repeat(16)
             ]

@@ -16,6 +16,8 @@ pub enum Promotion {
     /// As `Numbers`, and no operand may be a bool.
     NoBool,
     Floats,
+    /// Float32 and float64.
+    WideFloats,
     Integers,
     /// Integers and bool.
     Bits,
@@ -40,6 +42,7 @@ impl Promotion {
             Self::Any | Self::IntToFloat => true,
             Self::Numbers | Self::NoBool => common != DType::Bool,
             Self::Floats => common.is_float(),
+            Self::WideFloats => common.is_float() && !common.is_half(),
             Self::Integers => common.is_int(),
             Self::Bits => !common.is_float(),
         };

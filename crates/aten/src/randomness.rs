@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use primfuse_ir::{DType, Elementwise, Literal, Result, Size, TensorType, Value, trace};
+use primfuse_ir::{DType, Elementwise, Literal, Operand, Result, Size, TensorType, Value, trace};
 
 use crate::error::ensure;
 use crate::item::{FromItem, Item};
-use crate::shape::{Ask, same_sizes};
+use crate::shape::{Ask, broadcast, same_sizes};
 use crate::tensor::Tensor;
 
 /// Trailing dims merge until a row has this many elements, so that a quarter of it fills a vector.
@@ -41,6 +41,11 @@ fn next_key() -> Tensor {
     let (seed, drawn) = STREAM.get().unwrap_or_else(seeded);
     STREAM.set(Some((seed, drawn + 1)));
     mix(seed + GOLDEN_GAMMA.wrapping_mul(drawn + 1))
+}
+
+fn next_key_words() -> [Tensor; 2] {
+    let key = next_key();
+    [key, key >> 32].map(|word| word.to(DType::I32))
 }
 
 fn byte_shifts() -> Tensor {
@@ -96,10 +101,54 @@ pub fn draw<const N: usize>(shape: &[Size], sample: impl FnOnce([Tensor; 4]) -> 
         (outer, row) = (rest, row * last);
     }
     let blocks = [outer.iter().product(), row.ceil_div(N as i64)];
-    let key = next_key();
-    let key = [key, key >> 32].map(|word| word.to(DType::I32).expand(&blocks).value());
+    let key = next_key_words().map(|word| word.expand(&blocks).value());
     let words =
         trace::elementwise(Elementwise::Philox, &[counter(&blocks, 1), counter(&blocks, 0), key].concat());
     let samples = sample(std::array::from_fn(|n| words[n].into()));
     Tensor::concat(&samples, 1).slice(1, 0, row, 1).reshape(shape)
+}
+
+/// The Philox blocks that belong to one element.
+#[derive(Clone, Copy)]
+pub struct Stream {
+    element: [Value; 2],
+    key: [Value; 2],
+}
+
+impl Stream {
+    /// Four int32 words, for an int32 `number`.
+    pub fn block(self, number: impl Operand) -> [Value; 4] {
+        let counter = [self.element, [number.like(self.key[0]), 0.like(self.key[0])]].concat();
+        let words = trace::elementwise(Elementwise::Philox, &[&counter[..], &self.key].concat());
+        std::array::from_fn(|n| words[n])
+    }
+}
+
+/// A formula of the broadcast parameters, in which each element may draw as many blocks as it needs.
+pub fn sample_each<const N: usize, const M: usize>(
+    name: &'static str,
+    parameters: [Tensor; N],
+    sample: impl FnOnce([Value; N], Stream) -> [Value; M],
+) -> [Tensor; M] {
+    let shape = parameters.iter().try_fold(Vec::new(), |all, each| broadcast(&all, &each.shape()));
+    let shape = shape.expect("an operator checks that its tensors broadcast");
+    let element = counter(&[shape.iter().product()], 0).map(|word| Tensor::from(word).reshape(&shape));
+    let operands = [&element[..], &next_key_words(), &parameters].concat();
+    let operands: Vec<Value> = operands.iter().map(|operand| operand.expand(&shape).value()).collect();
+    let samples = trace::formula(name, &operands, |own| {
+        let stream = Stream { element: [own[0], own[1]], key: [own[2], own[3]] };
+        sample(std::array::from_fn(|n| own[4 + n]), stream).into()
+    });
+    std::array::from_fn(|n| samples[n].into())
+}
+
+/// The int64 with these two words.
+pub fn joined(high: Tensor, low: Tensor) -> Tensor {
+    (high.to(DType::I64) << 32) | (low.to(DType::I64) & 0xffff_ffff)
+}
+
+/// A float64 that is uniform in (0, 1), and symmetric about 1/2. It takes the top 20 bits of `low`.
+pub fn open_unit(high: Value, low: Value) -> Value {
+    let fine = low.shr_logical(12).convert(DType::F64).fma(0.5f64.powi(52), 0.5f64.powi(53));
+    high.convert(DType::F64).fma(0.5f64.powi(32), 0.5) + fine
 }

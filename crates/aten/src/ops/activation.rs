@@ -23,12 +23,12 @@ fn threshold_backward(grad_output: Tensor, x: Tensor, threshold: Scalar) -> Tens
 }
 
 #[aten(pointwise = Floats)]
-fn leaky_relu(x: Tensor, #[default(0.01)] negative_slope: Scalar) -> Tensor {
+pub fn leaky_relu(x: Tensor, #[default(0.01)] negative_slope: Scalar) -> Tensor {
     x.gt(0).select(x, x * negative_slope)
 }
 
 #[aten(pointwise = Floats)]
-fn leaky_relu_backward(
+pub fn leaky_relu_backward(
     grad_output: Tensor,
     x: Tensor,
     negative_slope: Scalar,

@@ -1,5 +1,7 @@
 //! Pointwise arithmetic.
 
+use std::f64::consts::PI;
+
 use super::prelude::*;
 
 /// `x + alpha * other`. Eager rounds `alpha` to the dtype, and fuses the rest.
@@ -161,6 +163,11 @@ fn abs(x: Tensor) -> Tensor {
     x.abs()
 }
 
+#[aten(promote = Numbers, aliases)]
+fn positive(x: Tensor) -> Tensor {
+    x
+}
+
 /// 0 for NaN.
 #[aten(sign, sgn, pointwise = Any)]
 fn sign(x: Tensor) -> Tensor {
@@ -175,6 +182,16 @@ fn copysign(x: Tensor, other: Tensor) -> Tensor {
 #[aten(pointwise = IntToFloat)]
 fn reciprocal(x: Tensor) -> Tensor {
     1.0 / x
+}
+
+#[aten(pointwise = IntToFloat)]
+fn deg2rad(x: Tensor) -> Tensor {
+    x * (PI / 180.0)
+}
+
+#[aten(pointwise = IntToFloat)]
+fn rad2deg(x: Tensor) -> Tensor {
+    x * (180.0 / PI)
 }
 
 #[aten(pointwise = Numbers)]

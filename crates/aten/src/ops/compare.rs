@@ -26,6 +26,68 @@ fn isinf(x: Tensor) -> Tensor {
 }
 
 #[aten(pointwise = Any)]
+fn isposinf(x: Tensor) -> Tensor {
+    isinf(x) & x.gt(0)
+}
+
+#[aten(pointwise = Any)]
+fn isneginf(x: Tensor) -> Tensor {
+    isinf(x) & x.lt(0)
+}
+
+#[aten(pointwise = Any)]
+fn isfinite(x: Tensor) -> Tensor {
+    if x.dtype().is_float() { x.abs().lt(f64::INFINITY) } else { true.into() }
+}
+
+/// Equal, or a finite distance apart that is at most `atol + |rtol * other|`. Eager rounds after each step.
+#[aten(pointwise = Any)]
+fn isclose(
+    x: Tensor,
+    #[unpromoted] other: Tensor,
+    #[default(1e-5)] rtol: Scalar,
+    #[default(1e-8)] atol: Scalar,
+    #[default(false)] equal_nan: bool,
+) -> Result<Tensor> {
+    ensure!(x.dtype() == other.dtype(), Runtime, "{} did not match {}", x.dtype(), other.dtype());
+    require(rtol.ge(0) & atol.ge(0), || error!(Runtime, "rtol and atol must not be negative"))?;
+    let float = Promotion::IntToFloat.apply(x.dtype())?;
+    let allowed = ((other.to(float) * rtol).rounded().abs() + atol.to(float)).rounded();
+    let distance = (x.to(float) - other.to(float)).rounded().abs();
+    let near = (rtol.gt(0) | atol.gt(0)) & isfinite(distance) & distance.le(allowed);
+    Ok(x.equal(other) | near | (x.is_nan() & other.is_nan() & equal_nan))
+}
+
+/// Whether every element is true, as a Python bool.
+fn everywhere(truth: Tensor) -> Scalar {
+    Scalar::of(truth.amin(&(0..truth.rank()).collect::<Vec<_>>()).reshape(&[]))
+}
+
+#[aten]
+fn allclose(
+    x: Tensor,
+    other: Tensor,
+    #[default(1e-5)] rtol: Scalar,
+    #[default(1e-8)] atol: Scalar,
+    #[default(false)] equal_nan: bool,
+) -> Result<Scalar> {
+    broadcast(&x.shape(), &other.shape())?;
+    Ok(everywhere(isclose(x, other, rtol, atol, equal_nan)?))
+}
+
+#[aten(promote = Any)]
+fn equal(x: Tensor, other: Tensor) -> Scalar {
+    everywhere(if same_sizes(&x.shape(), &other.shape()) { x.equal(other) } else { false.into() })
+}
+
+/// 0 for NaN.
+#[aten(pointwise = Any)]
+fn heaviside(x: Tensor, #[unpromoted] values: Tensor) -> Result<Tensor> {
+    ensure!(values.dtype() == x.dtype(), Runtime, "values must have the input's dtype");
+    Ok(x.equal(0).select(values, x.gt(0).to(x.dtype())))
+}
+
+#[aten(pointwise = Any)]
 fn signbit(x: Tensor) -> Tensor {
     if x.dtype().is_float() { x.sign_bit() } else { x.lt(0) }
 }

@@ -27,17 +27,26 @@ fn bitwise_not(x: Tensor) -> Tensor {
     !x
 }
 
-#[aten(bitwise_and.Tensor, bitwise_and.Scalar, bitwise_and.Scalar_Tensor, pointwise = Bits)]
+#[aten(
+    bitwise_and.Tensor, bitwise_and.Scalar, bitwise_and.Scalar_Tensor, __and__.Tensor, __and__.Scalar,
+    pointwise = Bits
+)]
 fn bitwise_and(x: Tensor, other: Tensor) -> Tensor {
     x & other
 }
 
-#[aten(bitwise_or.Tensor, bitwise_or.Scalar, bitwise_or.Scalar_Tensor, pointwise = Bits)]
+#[aten(
+    bitwise_or.Tensor, bitwise_or.Scalar, bitwise_or.Scalar_Tensor, __or__.Tensor, __or__.Scalar,
+    pointwise = Bits
+)]
 fn bitwise_or(x: Tensor, other: Tensor) -> Tensor {
     x | other
 }
 
-#[aten(bitwise_xor.Tensor, bitwise_xor.Scalar, bitwise_xor.Scalar_Tensor, pointwise = Bits)]
+#[aten(
+    bitwise_xor.Tensor, bitwise_xor.Scalar, bitwise_xor.Scalar_Tensor, __xor__.Tensor, __xor__.Scalar,
+    pointwise = Bits
+)]
 fn bitwise_xor(x: Tensor, other: Tensor) -> Tensor {
     x ^ other
 }

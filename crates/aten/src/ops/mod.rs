@@ -32,6 +32,7 @@ mod polynomial;
 mod pool;
 mod python;
 mod random;
+mod random_integer;
 mod range;
 mod rearrange;
 mod recurrent;

@@ -1,10 +1,14 @@
 //! Random tensors and dropout. The distributions are eager's, and the stream is not.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{PI, TAU};
 
+use primfuse_ir::Literal;
+
+use super::activation::{leaky_relu, leaky_relu_backward};
 use super::factory::Blank;
 use super::prelude::*;
-use crate::randomness::{Generator, draw};
+use super::representation::neighbour;
+use crate::randomness::{Generator, draw, open_unit};
 use crate::shape::broadcast;
 use crate::tensor::greatest_finite;
 
@@ -32,8 +36,7 @@ fn unit(shape: &[Size], dtype: DType) -> Result<Tensor> {
 /// The least float of the dtype that is not below `bound`.
 fn round_up(bound: Tensor, dtype: DType) -> Tensor {
     let nearest = bound.to(dtype);
-    let bits = nearest.bitcast(if dtype.is_half() { DType::I16 } else { DType::I32 });
-    nearest.to(DType::F64).lt(bound).select(bits.lt(0).select(bits - 1, bits + 1).bitcast(dtype), nearest)
+    nearest.to(DType::F64).lt(bound).select(neighbour(nearest, true.into()), nearest)
 }
 
 /// Uniform in [from, to). As in eager, what rounds to outside that goes to its start.
@@ -72,8 +75,13 @@ fn rand(size: Vec<Size>, _generator: Generator, options: Options) -> Result<Tens
     uniformly(Blank::new(size, options, default_dtype(), None)?)
 }
 
-#[aten]
-fn rand_like(x: Tensor, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+#[aten(rand_like, rand_like.generator)]
+fn rand_like(
+    x: Tensor,
+    _generator: Generator,
+    options: Options,
+    memory_format: Option<MemoryFormat>,
+) -> Result<Tensor> {
     uniformly(Blank::like(x, options, memory_format)?)
 }
 
@@ -106,14 +114,24 @@ fn randn(size: Vec<Size>, _generator: Generator, options: Options) -> Result<Ten
     normally(Blank::new(size, options, default_dtype(), None)?)
 }
 
-#[aten]
-fn randn_like(x: Tensor, options: Options, memory_format: Option<MemoryFormat>) -> Result<Tensor> {
+#[aten(randn_like, randn_like.generator)]
+fn randn_like(
+    x: Tensor,
+    _generator: Generator,
+    options: Options,
+    memory_format: Option<MemoryFormat>,
+) -> Result<Tensor> {
     normally(Blank::like(x, options, memory_format)?)
 }
 
 fn scaled_gaussian(shape: &[Size], dtype: DType, mean: Tensor, std: Tensor) -> Result<Tensor> {
     require(std.ge(0), || error!(Runtime, "std must not be negative"))?;
     Ok(gaussian(shape, dtype)?.fma(std, mean))
+}
+
+/// Eager does not look at the dtype of a tensor with nothing to fill.
+fn drawn_dtype(x: Tensor) -> DType {
+    if !x.dtype().is_float() && x.is_empty() { DType::F32 } else { x.dtype() }
 }
 
 #[aten(normal_functional, normal_)]
@@ -123,7 +141,7 @@ fn normal_functional(
     #[default(1.0)] std: Scalar,
     _generator: Generator,
 ) -> Result<Tensor> {
-    Ok(scaled_gaussian(&x.shape(), x.dtype(), *mean, *std)?.like(x))
+    Ok(scaled_gaussian(&x.shape(), drawn_dtype(x), *mean, *std)?.to(x.dtype()).like(x))
 }
 
 #[aten(normal.Tensor_Tensor, normal.Tensor_float, normal.float_Tensor)]
@@ -142,6 +160,55 @@ fn normal_of_size(
 ) -> Result<Tensor> {
     let Blank { shape, dtype, .. } = Blank::new(size, options, default_dtype(), None)?;
     scaled_gaussian(&shape, dtype, *mean, *std)
+}
+
+#[aten(log_normal, log_normal_)]
+fn log_normal(
+    x: Tensor,
+    #[default(1.0)] mean: Scalar,
+    #[default(2.0)] std: Scalar,
+    _generator: Generator,
+) -> Result<Tensor> {
+    require(std.gt(0), || error!(Runtime, "std must be positive"))?;
+    Ok(scaled_gaussian(&x.shape(), drawn_dtype(x), *mean, *std)?.exp().to(x.dtype()).like(x))
+}
+
+/// Uniform in (0, 1). It is float64 whatever it becomes, since both tails of an inverted distribution come from its ends.
+pub fn fine_unit(shape: &[Size]) -> Tensor {
+    draw(shape, |[a, b, c, d]| {
+        [(a, b), (c, d)].map(|(high, low)| open_unit(high.value(), low.value()).into())
+    })
+}
+
+#[aten(cauchy, cauchy_)]
+fn cauchy(
+    x: Tensor,
+    #[default(0.0)] median: Scalar,
+    #[default(1.0)] sigma: Scalar,
+    _generator: Generator,
+) -> Result<Tensor> {
+    require(sigma.gt(0), || error!(Runtime, "sigma must be positive"))?;
+    ensure!(x.dtype().is_float(), Runtime, "a continuous distribution needs a float dtype");
+    let angle = (fine_unit(&x.shape()) - 0.5) * PI;
+    Ok((angle.sin() / angle.cos()).fma(sigma, median).to(x.dtype()).like(x))
+}
+
+/// At a finite rate it never rounds to 0, since callers divide by it and take its logarithm.
+#[aten(exponential, exponential_)]
+fn exponential(x: Tensor, #[default(1.0)] lambd: Scalar, _generator: Generator) -> Result<Tensor> {
+    require(lambd.gt(0), || error!(Runtime, "lambd must be positive"))?;
+    let dtype = drawn_dtype(x);
+    ensure!(dtype.is_float(), Runtime, "a continuous distribution needs a float dtype");
+    let least = lambd.equal(f64::INFINITY).select(0.0, Literal::from_bits(dtype, 1).to_f64());
+    Ok((fine_unit(&x.shape()).log() * (-1.0 / lambd)).max(least).to(x.dtype()).like(x))
+}
+
+/// The trials up to and including the first success.
+#[aten(geometric, geometric_)]
+fn geometric(x: Tensor, p: Scalar, _generator: Generator) -> Result<Tensor> {
+    require(p.gt(0) & p.lt(1), || error!(Runtime, "p must be greater than 0 and less than 1"))?;
+    Promotion::Numbers.apply(drawn_dtype(x))?;
+    Ok((fine_unit(&x.shape()).log() / (p * -1.0).log1p()).ceil().to(x.dtype()).like(x))
 }
 
 fn check_probability(p: Tensor) -> Result<()> {
@@ -195,4 +262,74 @@ fn native_dropout_backward(grad_output: Tensor, mask: Tensor, scale: Scalar) -> 
 fn masked(x: Tensor, mask: Tensor, scale: Tensor) -> Tensor {
     let scale = scale.to_unrounded(if x.dtype().is_float() { x.dtype() } else { default_dtype() });
     (x * mask.select(scale, scale * 0.0)).like_result_of(&[x, mask])
+}
+
+/// The result, and the noise that training stores: a random slope where `x` is not positive, and 1 elsewhere.
+#[aten]
+fn rrelu_with_noise_functional(
+    x: Tensor,
+    noise: Tensor,
+    #[default(0.125)] lower: Scalar,
+    #[default(1.0 / 3.0)] upper: Scalar,
+    #[default(false)] training: bool,
+    _generator: Generator,
+) -> Result<[Tensor; 2]> {
+    ensure!(same_sizes(&noise.shape(), &x.shape()), Runtime, "noise must have the input's shape");
+    let dtype = Promotion::Floats.apply(x.dtype())?;
+    if !training {
+        return Ok([leaky_relu(x, mean_slope(lower, upper)).like(x), noise.like(noise)]);
+    }
+    ensure!(dtype != DType::F16, NotImplemented, "not implemented for {dtype}");
+    noise.check_like("noise", dtype, &x.shape())?;
+    let (lower, width) = (lower * 1.0, upper * 1.0 - lower);
+    let valid = width.ge(0) & width.lt(f64::INFINITY);
+    if valid.known() != Some(1.0) {
+        require(valid | !x.le(0), || {
+            error!(Runtime, "the slopes must be finite, with lower not above upper")
+        })?;
+    }
+    let slope = x.le(0).select(unit(&x.shape(), dtype)?.fma(width, lower), 1).to(dtype);
+    Ok([(x * slope).like(x), slope.like(noise)])
+}
+
+fn mean_slope(lower: Scalar, upper: Scalar) -> Scalar {
+    Scalar::of((lower + upper) / 2.0)
+}
+
+#[aten(rrelu_with_noise, rrelu_with_noise_)]
+fn rrelu_with_noise(
+    x: Tensor,
+    noise: Tensor,
+    #[default(0.125)] lower: Scalar,
+    #[default(1.0 / 3.0)] upper: Scalar,
+    #[default(false)] training: bool,
+    generator: Generator,
+) -> Result<Tensor> {
+    let [result, slope] = rrelu_with_noise_functional(x, noise, lower, upper, training, generator)?;
+    if training {
+        noise.overwrite(slope)?;
+    }
+    Ok(result.contiguous())
+}
+
+#[aten]
+fn rrelu_with_noise_backward(
+    grad_output: Tensor,
+    x: Tensor,
+    noise: Tensor,
+    lower: Scalar,
+    upper: Scalar,
+    training: bool,
+    self_is_result: bool,
+) -> Result<Tensor> {
+    let other = if training { noise } else { x };
+    broadcast(&grad_output.shape(), &other.shape())?;
+    let dtype = result_type(&[grad_output, other]);
+    let gradient = if training {
+        noise.to(dtype) * grad_output.to(dtype)
+    } else {
+        let dtype = Promotion::Floats.apply(dtype)?;
+        leaky_relu_backward(grad_output.to(dtype), x.to(dtype), mean_slope(lower, upper), self_is_result)?
+    };
+    Ok(gradient.like_result_of(&[other, grad_output]))
 }
