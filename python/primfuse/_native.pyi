@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
-__all__ = ["Segment", "UnsupportedOperator", "is_supported", "operators", "statistics"]
+__all__ = ["Segment", "UnsupportedOperator", "is_supported", "main", "operators", "statistics"]
 
 # A buffer's name, its number among the inputs and its number of elements.
 _Access = tuple[str, int | None, int]
@@ -28,6 +28,9 @@ class Segment:
     def describe(self) -> tuple[str, list[tuple[list[_Access], list[_Access]]]] | None: ...
 
 def is_supported(operator: str) -> bool: ...
+def main(arguments: Sequence[str]) -> int:
+    """Runs the command line, and gives its exit status."""
+
 def operators() -> dict[str, list[tuple[str, list[Any]]]]:
     """Each declared operator's parameters: a name, and a list of the default if there is one."""
 

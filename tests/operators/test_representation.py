@@ -36,7 +36,9 @@ def lcm_operands(dtype):
 
 
 def near_misses(dtype):
-    return pairs([0.0, 1e-8, 1.0, 1.00001, 1.01, 1.1, 2.0, 100.0, 101.0, 6e4, -6e4, math.inf, math.nan], dtype)
+    return pairs(
+        [0.0, 1e-8, 1.0, 1.00001, 1.01, 1.1, 2.0, 100.0, 101.0, 6e4, -6e4, math.inf, math.nan], dtype
+    )
 
 
 EXPONENTS = torch.tensor([0, 1, -1, -3, 20, -30, 130, -150, 270, -270, 1030, -1074, 2090, -2090, 2**31 - 1])

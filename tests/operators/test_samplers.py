@@ -1,4 +1,4 @@
-"""The samplers follow their distributions at ordinary and extreme parameters, and refuse what eager refuses."""
+"""The samplers follow their distributions, at extreme parameters too, and refuse what eager refuses."""
 
 import itertools
 import math
@@ -32,7 +32,9 @@ def assert_counts_follow(sample, distribution):
     edges = np.unique(np.floor(distribution.ppf(levels)))
     edges = edges[distribution.sf(edges) > 1e-4]
     assert torch.equal(sample, sample.floor())
-    counts = torch.bucketize(sample.double().flatten(), torch.tensor(edges)).bincount(minlength=len(edges) + 1)
+    counts = torch.bucketize(sample.double().flatten(), torch.tensor(edges)).bincount(
+        minlength=len(edges) + 1
+    )
     chances = np.diff([0, *distribution.cdf(edges), 1])
     assert stats.chisquare(counts, chances * sample.numel()).pvalue > SIGNIFICANCE, distribution.args
 
@@ -48,7 +50,9 @@ def test_continuous_distributions(dtype):
         return x.clone().cauchy_(0.5, 2), x.clone().exponential_(3), x.clone().log_normal_(0.5, 1.5)
 
     distributions = [stats.cauchy(0.5, 2), stats.expon(scale=1 / 3), stats.lognorm(1.5, scale=math.exp(0.5))]
-    for sample, distribution in zip(compiled(fill)(torch.zeros(SHAPE, dtype=dtype)), distributions, strict=True):
+    for sample, distribution in zip(
+        compiled(fill)(torch.zeros(SHAPE, dtype=dtype)), distributions, strict=True
+    ):
         assert_follows(sample, distribution)
         assert_share(sample > distribution.isf(1e-3), 1e-3)
         assert_share(sample < distribution.ppf(1e-3), 1e-3)
@@ -74,7 +78,14 @@ def test_small_integers(dtype):
 
 @pytest.mark.parametrize(
     ("low", "high"),
-    [(-(2**30) + 1, 2**29), (0, 3 * 2**30), (0, 2**32), (5, 5 + 3 * 2**61), (-(2**63), 2**62), (-(2**63), None)],
+    [
+        (-(2**30) + 1, 2**29),
+        (0, 3 * 2**30),
+        (0, 2**32),
+        (5, 5 + 3 * 2**61),
+        (-(2**63), 2**62),
+        (-(2**63), None),
+    ],
 )
 def test_wide_ranges_have_no_bias(low, high):
     sample = draw(getattr(aten.random_, "from"), torch.zeros(SHAPE, dtype=torch.int64), low, high)
@@ -183,13 +194,35 @@ def test_dropout_variants():
         assert_share(ours[..., 0, 0] == ours.min(), 0.3)
 
 
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_compiled_draws_have_eagers_layout_and_follow_the_seed(dynamic):
+    def sample(x):
+        filled = [x.clone().geometric_(0.3), aten.random(x), aten.random.to(x, 50)]
+        filled += [torch.randint_like(x, 50), torch.randint_like(x, 3, 50, dtype=torch.int8)]
+        drawn = [torch.poisson(x * 30), torch._standard_gamma(x)]
+        drawn += [torch.normal(x, 2.0), torch.normal(2.0, x)]
+        chosen = [torch.multinomial(x, 5), torch.multinomial(x, len(x), True), torch.randperm(x.numel())]
+        return [*filled, *drawn, *chosen, F.rrelu(-x.contiguous(), training=True), F.gumbel_softmax(x)]
+
+    fast, x = compiled(sample, dynamic=dynamic), torch.rand(37, 50).t()
+    runs = []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        runs.append(fast(x))
+    for first, again, other, eager in zip(*runs, sample(x), strict=True):
+        assert (first.dtype, first.shape, first.stride()) == (eager.dtype, eager.shape, eager.stride())
+        assert torch.equal(first, again) and not torch.equal(first, other)
+
+
 def around(means, deviations, dtype):
     steps = torch.tensor([-3, -1, -0.3, -0.05, 0, 0.05, 0.3, 1, 3, 6], dtype=torch.float64)
     return (means + deviations * steps[:, None]).to(dtype)
 
 
 def slopes(dtype):
-    shapes = torch.tensor([1e-3, 0.1, 0.7, 1, 3, 5.9, 6.5, 8, 8.5, 30, 1e3], dtype=dtype)
+    # Below this, eager's float32 series cancels, and strays by several percent from its float64 one.
+    least = 1e-3 if dtype is torch.float64 else 0.05
+    shapes = torch.tensor([least, 0.1, 0.7, 1, 3, 5.9, 6.5, 8, 8.5, 30, 1e3], dtype=dtype)
     fixed = torch.tensor([0, 1e-30, 1e-3, 0.1, 0.5, 0.79, 0.81, 0.9, 0.999, 1], dtype=dtype)[:, None]
     for x in (fixed, around(shapes, shapes.sqrt(), dtype)):
         yield case(aten._standard_gamma_grad.default, *torch.broadcast_tensors(shapes, x))
@@ -206,8 +239,11 @@ def drawn(operator, *args, **kwargs):
 
 RANDOM_FROM = [getattr(packet, "from") for packet in (aten.random, aten.random_)]
 FILLS = [
-    *((getattr(aten, name + suffix).default, *args) for suffix in ("", "_") for name, *args in
-      [("cauchy",), ("exponential",), ("log_normal",), ("geometric", 0.3), ("random",)]),
+    *(
+        (getattr(aten, name + suffix).default, *args)
+        for suffix in ("", "_")
+        for name, *args in [("cauchy",), ("exponential",), ("log_normal",), ("geometric", 0.3), ("random",)]
+    ),
     *((packet.to, 2) for packet in (aten.random, aten.random_)),
     *((overload, *bounds) for overload in RANDOM_FROM for bounds in [(0, 2), (1, None), (-(2**63), None)]),
     (aten.normal_functional.default,),
@@ -236,6 +272,7 @@ CALLS = {
             (aten.randn_like.generator, ones),
         ]
     ]
+    + [drawn(aten.normal.float_Tensor, 2.0, ones), drawn(aten.bernoulli.Tensor, ones, ones)]
     + [drawn(aten.randint.default, 5, [3], **options) for options in ({}, {"dtype": None})],
     "binomial": [drawn(aten.binomial.default, ones.to(dtype), ones[0].to(dtype) / 2) for dtype in DTYPES[:5]]
     + [

@@ -62,10 +62,15 @@ def calls(operator, dtypes, numbers):
         elif "Tensor" in str(argument.type):
             position = next(order)
             own = elements(dtypes[position % len(dtypes)])
-            if operator.overloadpacket.__name__ in WAVES and own.dtype in (torch.int16, torch.int32, torch.int64):
+            if operator.overloadpacket.__name__ in WAVES and own.dtype in (
+                torch.int16,
+                torch.int32,
+                torch.int64,
+            ):
                 own = own.clamp(-100, 100)
-            if argument.name == "n" and own.dtype is torch.int32:
-                own = own.clamp(max=1000)  # A polynomial takes as many steps as its degree.
+            if argument.name == "n":
+                # A polynomial's degree multiplies its steps, and the error of a rounded argument.
+                own = own.masked_fill(own.isfinite() & (own > 100), 100)
             choices[argument.name] = [
                 own.repeat_interleave(16) if position == 1 else own.roll(position).repeat(16)
             ]

@@ -61,11 +61,6 @@ pub fn formula<const N: usize, const M: usize>(
     std::array::from_fn(|n| results[n].into())
 }
 
-/// A `trace::branch` with one result.
-pub fn either(condition: Value, then: impl FnOnce() -> Value, otherwise: impl FnOnce() -> Value) -> Value {
-    trace::branch(condition, || vec![then()], || vec![otherwise()])[0]
-}
-
 macro_rules! unary_methods {
     ($($method:ident $op:ident),*) => {$(
         pub fn $method(self) -> Tensor {

@@ -104,7 +104,10 @@ impl Overload {
         let declared = |packet: &str| TABLE.get(format!("aten.{packet}.{overload}").as_str());
         let of_form = |stem, form| declared(stem).filter(|declared| declared.operator.form == form);
         let own = declared(packet);
-        let (declared, delivery) = match packet.strip_suffix('_').filter(|stem| !stem.ends_with('_')) {
+        // `__iand__` is to `__and__` as `add_` is to `add`.
+        let symbol = packet.strip_prefix("__i").map(|symbol| format!("__{symbol}"));
+        let stem = symbol.as_deref().or(packet.strip_suffix('_').filter(|stem| !stem.ends_with('_')));
+        let (declared, delivery) = match stem {
             Some(stem) if REBINDING.contains(&stem) => (own.or_else(|| declared(stem))?, Delivery::Rebound),
             Some(stem) => {
                 let derived = || {

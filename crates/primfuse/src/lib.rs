@@ -4,6 +4,7 @@
 //! the [`Prepared`] call that fits them, and runs it. The host owns all tensors and threads: see [`Host`].
 
 mod arguments;
+pub mod cli;
 mod compiled;
 mod description;
 mod function;

@@ -37,6 +37,12 @@ mod _native {
         Ok(operators)
     }
 
+    /// Runs the command line, and gives its exit status.
+    #[pyfunction]
+    fn main(arguments: Vec<std::ffi::OsString>) -> u8 {
+        primfuse::cli::main(arguments)
+    }
+
     #[pyfunction]
     fn statistics() -> (u64, u64, u64, f64) {
         let primfuse::Statistics { graphs_run, plans_compiled, kernels_generated, compile_time } =

@@ -6,6 +6,7 @@ mod assertion;
 mod attention;
 mod batch_norm;
 mod bessel;
+mod choice;
 mod compare;
 mod convolution;
 mod copy;

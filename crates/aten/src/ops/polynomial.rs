@@ -3,9 +3,9 @@
 //! A degree is truncated, and one that is negative or does not fit an int64 gives 0. Degrees are counted in float64.
 
 use primfuse_ir::{Operand, Value, trace};
+use primfuse_math::{acos, either};
 
 use super::prelude::*;
-use crate::elementwise::either;
 
 /// Declares a polynomial's overloads, given its function of an element and a degree that is not negative.
 macro_rules! polynomials {
@@ -103,10 +103,6 @@ impl Chebyshev {
         };
         positive.select(right, left * alternating(n))
     }
-}
-
-fn acos(x: Value) -> Value {
-    x
 }
 
 /// The physicists' for a `scale` of 2, and the probabilists' for 1. Eager gives NaN for degrees that would overflow.

@@ -66,14 +66,14 @@ fn integers(shape: &[Size], dtype: DType, first: Tensor, last: Tensor, are_small
     require(fits, || error!(Runtime, "the range is out of bounds for {dtype}"))?;
     let [first, last] = if dtype.is_float() { representable(first, last, dtype) } else { [first, last] };
     require(first.le(last), || error!(Runtime, "the range holds no {dtype}"))?;
+    // Only the count of all int64s wraps around to 0, and that is known at compile time.
     let count = last - first + 1;
     let offset = if are_small {
         draw(shape, |[a, b, c, d]| [below(count, a, b), below(count, c, d)])
+    } else if (count & (count - 1)).known() == Some(0.0) {
+        draw(shape, |[a, b, c, d]| [joined(a, b), joined(c, d)]) & (count - 1)
     } else {
-        // The count of all int64s wraps around to 0.
-        draw(shape, |[a, b, c, d]| {
-            [count.equal(0).select(joined(a, b), below(count, joined(a, b), joined(c, d)))]
-        })
+        draw(shape, |[a, b, c, d]| [below(count, joined(a, b), joined(c, d))])
     };
     Ok((offset + first).to(dtype))
 }
@@ -152,6 +152,7 @@ fn random_from(x: Tensor, from: i64, to: Option<Size>, _generator: Generator) ->
         return between(blank, Size::from(from), to);
     }
     let last = match dtype {
+        _ if from == i64::MIN && x.is_empty() => return Ok(blank.holding(0)),
         _ if from == i64::MIN => i64::MAX,
         _ if dtype.is_float() => 1 << precision(dtype),
         _ => extremes(dtype)[1].to_i64(),

@@ -5,10 +5,10 @@
 //! beyond the reparameterization trick". They are computed in float64.
 
 use primfuse_ir::{Operand, Value};
+use primfuse_math::{Float, either};
 
 use super::prelude::*;
 use super::sampler::check_parameters;
-use crate::elementwise::either;
 
 /// The numerator and the denominator of the gamma derivative's logarithm, by powers of `log(x / α)` and of `log α`.
 const GAMMA_FIT: [[[f64; 4]; 3]; 2] = [
@@ -62,18 +62,13 @@ const BETA_FIT: [[[[f64; 4]; 3]; 3]; 2] = [
     ],
 ];
 
-/// The coefficients start with the constant.
-fn horner<const N: usize>(x: Value, coefficients: [impl Operand; N]) -> Value {
-    coefficients[..N - 1].iter().rfold(coefficients[N - 1].like(x), |sum, &next| sum.fma(x, next))
-}
-
 fn bivariate(outer: Value, inner: Value, coefficients: [[f64; 4]; 3]) -> Value {
-    horner(outer, coefficients.map(|row| horner(inner, row)))
+    outer.horner(&coefficients.map(|row| inner.horner(&row)))
 }
 
 /// `Γ(x)` over Stirling's formula for it.
 fn stirling_factor(x: Value) -> Value {
-    horner(1.0 / x, [1.0, 1.0 / 12.0, 1.0 / 288.0])
+    (1.0 / x).horner(&[1.0, 1.0 / 12.0, 1.0 / 288.0])
 }
 
 /// `x^-1.5`, negated where `negative` holds.
@@ -118,8 +113,8 @@ fn gamma_saddle_point(alpha: Value, x: Value, log_ratio: Value) -> Value {
     let near = x.ge(alpha * f64::from(0.9f32)) & x.le(alpha * f64::from(1.1f32));
     let square = alpha * alpha;
     let central =
-        horner(x, [alpha * alpha.fma(1440.0, 107.0), alpha.fma(3600.0, 318.0), -720.0 - 65.0 / alpha]);
-    let central = horner(alpha, [1.0, 24.0, 288.0]) * central / (1244160.0 * square * square);
+        x.horner(&[alpha * alpha.fma(1440.0, 107.0), alpha.fma(3600.0, 318.0), -720.0 - 65.0 / alpha]);
+    let central = alpha.horner(&[1.0, 24.0, 288.0]) * central / (1244160.0 * square * square);
 
     let (width, gap) = ((8.0 * alpha).sqrt(), alpha - x);
     let tail = width / gap + signed_power(-gap - alpha * log_ratio, x.lt(alpha));
@@ -191,7 +186,7 @@ impl Beta {
         ];
         let [for_alpha, for_beta, for_total] = [alpha, beta, total].map(|each| each.fma(12.0, 1.0));
         let divisor = 12960.0 * alpha * alpha * alpha * squared * for_total * total * total * rest;
-        let central = for_alpha * for_beta * horner(alpha, by_powers) / divisor;
+        let central = for_alpha * for_beta * alpha.horner(&by_powers) / divisor;
 
         let (width, offset) = ((2.0 * mean * beta).sqrt(), beta * x - alpha * rest);
         let log_ratio = (mean / x).log();
@@ -208,7 +203,7 @@ impl Beta {
         let middle = self.alpha.log() - log_x;
         let inner = self.total.log() - middle;
         let [above, below] =
-            BETA_FIT.map(|fit| horner(log_x, fit.map(|part| bivariate(middle, inner, part))));
+            BETA_FIT.map(|fit| log_x.horner(&fit.map(|part| bivariate(middle, inner, part))));
         above / below * self.x * gap / self.beta
     }
 }

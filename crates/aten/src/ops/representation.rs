@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 
 use primfuse_ir::trace;
 
+use super::math::each;
 use super::prelude::*;
 use crate::shape::broadcast;
 
@@ -95,7 +96,7 @@ fn ldexp(x: Tensor, other: Tensor) -> Result<Tensor> {
     let two = Tensor::from(2.0);
     let two = if x.dtype().is_float() && x.dtype() != DType::F32 { two.to(x.dtype()) } else { two };
     let dtype = result_type(&[two, other]);
-    let power = two.to(dtype).pow(other.to(dtype)).rounded();
+    let power = each("exp2", other.to(dtype), primfuse_math::exp2).rounded();
     let power = if two.is_number() { power.contiguous() } else { power.like_result_of(&[other]) };
     let dtype = result_type(&[x, power]);
     let factor = if power.numel().equals(1) { power.to_unrounded(dtype) } else { power.to(dtype) };
@@ -105,7 +106,7 @@ fn ldexp(x: Tensor, other: Tensor) -> Result<Tensor> {
 /// Of a real number, where -0 counts as negative.
 #[aten(pointwise = IntToFloat)]
 fn angle(x: Tensor) -> Tensor {
-    x.is_nan().select(x, x.sign_bit().select(PI, 0.0).to(x.dtype()))
+    x.is_nan().select(x, x.sign_bit().select(Tensor::from(PI).to(x.dtype()), 0))
 }
 
 /// A real tensor is its own real part and its own conjugate.

@@ -3,10 +3,10 @@
 use std::f64::consts::TAU;
 
 use primfuse_ir::{Literal, Operand, Value, trace};
+use primfuse_math::{Float, either};
 
 use super::prelude::*;
 use super::representation::{exponent_bias, precision};
-use crate::elementwise::either;
 use crate::randomness::{Generator, Stream, open_unit, sample_each};
 use crate::shape::broadcast;
 
@@ -101,8 +101,7 @@ fn stirling_error(k: Value) -> Value {
         Literal::from_f64(DType::F64, factorial.ln() - (k + 0.5) * (k + 1.0).ln() + k + 1.0 - TAU.ln() / 2.0)
     });
     let inverse = 1.0 / (k + 1.0);
-    let square = inverse * inverse;
-    let series = square.fma(-1.0 / 1680.0, 1.0 / 1260.0).fma(square, -1.0 / 360.0).fma(square, 1.0 / 12.0);
+    let series = (inverse * inverse).horner(&[1.0 / 12.0, -1.0 / 360.0, 1.0 / 1260.0, -1.0 / 1680.0]);
     k.lt(16.0).select(k.convert(DType::I32).lookup(&table), series * inverse)
 }
 

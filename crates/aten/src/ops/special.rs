@@ -7,15 +7,9 @@ use primfuse_ir::Value;
 use super::math::{each, each_pair};
 use super::prelude::*;
 
-/// Eager has many of these functions in float32 and float64 only.
-fn check_wide(x: Tensor) -> Result<()> {
-    ensure!(!x.dtype().is_half(), NotImplemented, "not implemented for {}", x.dtype());
-    Ok(())
-}
-
 /// As [`each`], but it refuses 16-bit floats.
 pub fn each_wide(name: &'static str, x: Tensor, function: impl FnOnce(Value) -> Value) -> Result<Tensor> {
-    check_wide(x)?;
+    Promotion::WideFloats.apply(x.dtype())?;
     Ok(each(name, x, function))
 }
 
@@ -70,7 +64,7 @@ fn igammac(x: Tensor, other: Tensor) -> Tensor {
 
 #[aten(special_zeta, special_zeta.other_scalar, special_zeta.self_scalar, pointwise = IntToFloat)]
 fn special_zeta(x: Tensor, other: Tensor) -> Result<Tensor> {
-    check_wide(x)?;
+    Promotion::WideFloats.apply(x.dtype())?;
     let zeta = x.zeta(other);
     // Where every term vanishes, the series of eager and of SciPy multiply zero by `other` and by about `x^23`.
     Ok((zeta.equal(0) & (other.is_infinite() | x.gt(2.5e13))).select(f64::NAN, zeta))
