@@ -31,7 +31,7 @@ fn cumulate(x: Tensor, dim: i64, dtype: Option<DType>, op: Binary, identity: i64
 }
 
 #[aten(cumsum, cumsum_)]
-fn cumsum(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
+pub fn cumsum(x: Tensor, dim: i64, dtype: Option<DType>) -> Result<Tensor> {
     cumulate(x, dim, dtype, Binary::Add, 0)
 }
 
