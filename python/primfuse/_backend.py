@@ -8,9 +8,9 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
+from primfuse._image_tracing import image_rules
 from primfuse._lowering import Boxed, Lowering
 from primfuse._partition import partition
-from primfuse._resizing import whole_resizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +66,7 @@ def compile_module(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    with whole_resizes():
+    with image_rules():
         return trace(module, example_inputs)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from judging import DTYPES, case
 from operands import eighths, formats, ramp
-from running import check_direct
+from running import check_compiled, check_direct
 
 aten = torch.ops.aten
 
@@ -94,3 +94,11 @@ CALLS = {
 @pytest.mark.parametrize("group", CALLS)
 def test_calls(group):
     check_direct(CALLS[group])
+
+
+def test_affine_gradients_trace_with_symbolic_sizes():
+    def grid_for(theta, x):
+        return torch.nn.functional.affine_grid(theta, x.shape, align_corners=x.dim() == 4)
+
+    calls = [case(grid_for, eighths(2, rank, rank + 1).requires_grad_(), image(rank)) for rank in [2, 3]]
+    check_compiled(calls, dynamic=True)

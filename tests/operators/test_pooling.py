@@ -6,7 +6,7 @@ import pytest
 import torch
 from judging import DTYPES, case
 from operands import eighths, formats, ramp
-from running import check_direct
+from running import check_compiled, check_direct
 
 aten = torch.ops.aten
 
@@ -159,3 +159,9 @@ def test_calls(group):
 
 def test_one_graph_serves_every_size():
     check_direct(CALLS["sizes"], shared={})
+
+
+def test_fractional_gradients_trace_with_symbolic_sizes():
+    volume, samples = ramp(2, 3, 5, 6, 7).requires_grad_(), torch.full((2, 3, 3), 0.25)
+    pool = torch.nn.functional.fractional_max_pool3d
+    check_compiled([case(pool, volume, 2, (2, 3, 4), _random_samples=samples)], dynamic=True)

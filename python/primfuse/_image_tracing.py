@@ -1,8 +1,8 @@
-"""Keeps interpolation whole while a graph is traced.
+"""How image operators are traced, where PyTorch's own rules will not do.
 
-PyTorch's Python dispatcher would turn it into indexing and arithmetic that read other pixels than eager does, round
-uint8 differently, and have a slow backward. The whole operators need shape functions, since PyTorch's are missing for
-symbolic sizes or fail on an empty batch.
+Its Python dispatcher would turn interpolation into indexing and arithmetic that read other pixels than eager,
+round uint8 differently and have a slow backward, so those operators are kept whole. And several backwards
+cannot be traced with symbolic sizes.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ _DECOMPOSING = [DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd]
 
 
 @contextlib.contextmanager
-def whole_resizes() -> Iterator[None]:
+def image_rules() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name in _NEAREST + _BLENDING:
             packet = getattr(torch.ops.aten, name)
@@ -38,6 +38,10 @@ def whole_resizes() -> Iterator[None]:
             stack.enter_context(
                 _kernels(backward, {DispatchKey.Meta: functools.partial(_sums, keeps_format)})
             )
+        pooling = torch.ops.aten.fractional_max_pool3d_backward.default
+        stack.enter_context(_kernels(pooling, {DispatchKey.Meta: lambda _, x, *rest: x.new_empty(x.shape)}))
+        affine = torch.ops.aten.affine_grid_generator_backward.default
+        stack.enter_context(_kernels(affine, dict.fromkeys(_DECOMPOSING, _affine_gradient)))
         yield
 
 
@@ -56,6 +60,14 @@ def _sums(
     keeps_format: bool, grad: torch.Tensor, _size: list[int], shape: list[int], *_: Any
 ) -> torch.Tensor:
     return _copies(grad, shape[2:]) if keeps_format else grad.new_empty(shape)
+
+
+def _affine_gradient(grad: torch.Tensor, size: list[int], align_corners: bool) -> torch.Tensor:
+    """The grid is theta times each pixel's homogeneous coordinates, which the identity's grid holds."""
+    rank = len(size) - 2
+    identity = torch.eye(rank, rank + 1, dtype=grad.dtype, device=grad.device)[None]
+    points = torch.affine_grid_generator(identity, [1, *size[1:]], align_corners).flatten(0, rank)
+    return grad.flatten(1, rank).mT @ torch.nn.functional.pad(points, (0, 1), value=1)
 
 
 @contextlib.contextmanager
