@@ -168,7 +168,7 @@ impl Axis {
         let offsets = filter.offsets().unsqueeze(1);
         let (positions, fraction) = if filter == Filter::Linear && self.keeps_size() {
             let zeros = Tensor::full(0, dtype, std::slice::from_ref(&self.output));
-            (self.outputs(self.index_dtype()) + offsets * 0, zeros)
+            (self.outputs(self.index_dtype()).expand(&[offsets.size(0), self.output.clone()]), zeros)
         } else {
             let source =
                 if filter == Filter::Linear { self.sources(dtype).max(0) } else { self.sources(dtype) };
