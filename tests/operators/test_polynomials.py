@@ -30,7 +30,7 @@ def cases(name):
         yield case(operator.default, x, n[:, None])
         yield case(operator.x_scalar, 0.3, n)
         yield case(operator.n_scalar, x, 9)
-        quick = torch.tensor([*QUICK[name.split("_")[0]], math.nan], dtype=dtype).repeat(32)
+        quick = torch.tensor([*QUICK[name.split("_")[0]], math.nan], dtype=dtype)
         yield case(operator.n_scalar, quick, 2**40)
     yield case(operator.default, x.half(), n[:1].half())
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from judging import DTYPES, FLOATS, INTEGERS, case
 from operands import layouts, ramp
-from running import check_compiled, check_direct
+from running import call_directly, check_compiled, check_direct
 
 aten = torch.ops.aten
 
@@ -119,6 +119,21 @@ CALLS = {
 @pytest.mark.parametrize("group", CALLS)
 def test_calls(group):
     check_direct(CALLS[group])
+
+
+@pytest.mark.parametrize("dtype", INTEGERS[:4], ids=str)
+def test_the_one_quotient_that_overflows_wraps_around(dtype):
+    """The values are written out, since eager traps on some of these calls."""
+    least = torch.iinfo(dtype).min
+    x, other = torch.full((19,), least, dtype=dtype), torch.full((19,), -1, dtype=dtype)
+    for operator, settings, expected in [
+        (aten.floor_divide.default, {}, least),
+        (aten.div.Tensor_mode, {"rounding_mode": "trunc"}, least),
+        (aten.remainder.Tensor, {}, 0),
+        (aten.fmod.Tensor, {}, 0),
+        (aten.lcm.default, {}, least),
+    ]:
+        assert call_directly(operator, (x, other), settings, x).tolist() == [expected] * 19, operator
 
 
 def test_compiled_with_gradients():

@@ -14,7 +14,8 @@ use crate::shape::replaced;
 
 /// Permutations of these lengths come from a cipher, which is many times faster than a sort.
 const ENCIPHERED: [i64; 2] = [1 << 10, 1 << 30];
-/// With halves of `side` values, the chances for a pair of positions are off by about `side^(2 - ROUNDS / 2)`.
+/// With halves of `side` values, the chances for a pair of positions are off by about `side^(2 - ROUNDS /
+/// 2)`.
 const ROUNDS: usize = 10;
 /// The multipliers of MurmurHash3's finaliser.
 const MIXERS: [i64; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
@@ -32,8 +33,8 @@ fn encipher(number: Value, side: Value, keys: &[Value]) -> Value {
     row * side + column
 }
 
-/// Each position is enciphered until it is below `n` again: Black and Rogaway's cycle walking. At least two numbers
-/// are left over, without which the permutation might always be even.
+/// Each position is enciphered until it is below `n` again: Black and Rogaway's cycle walking. At least two
+/// numbers are left over, without which the permutation might always be even.
 fn enciphered_order(n: &Size) -> Tensor {
     let (keys, length) = (draw(&[(ROUNDS as i64).into()], |words| words), Tensor::from(n));
     let side = (length * 1.0).sqrt() + 2.0;

@@ -1,6 +1,7 @@
 //! Orthogonal polynomials, by their recurrences.
 //!
-//! A degree is truncated, and one that is negative or does not fit an int64 gives 0. Degrees are counted in float64.
+//! A degree is truncated, and one that is negative or does not fit an int64 gives 0. Degrees are counted in
+//! float64.
 
 use primfuse_ir::{Operand, Value, trace};
 use primfuse_math::{acos, either};
@@ -39,8 +40,8 @@ fn evaluate(name: &'static str, x: Tensor, n: Tensor, function: fn(Value, Value)
     Ok(valid.select(value, 0))
 }
 
-/// `P[n]`, where `P[0] = 1` and `P[k + 1] = next(k, P[k], P[k - 1])`. It stops at the first NaN, which follows an
-/// overflow within two steps.
+/// `P[n]`, where `P[0] = 1` and `P[k + 1] = next(k, P[k], P[k - 1])`. It stops at the first NaN, which
+/// follows an overflow within two steps.
 fn recur(n: Value, first: Value, next: impl FnOnce(Value, Value, Value) -> Value) -> Value {
     let last = trace::repeat_while(
         &[1.0.like(n), first, 1.0.like(first)],
@@ -64,7 +65,8 @@ enum Chebyshev {
 }
 
 impl Chebyshev {
-    /// The shifted polynomials take `2x - 1`. Above the degree `longest`, eager too goes by the angle where it can.
+    /// The shifted polynomials take `2x - 1`. Above the degree `longest`, eager too goes by the angle where
+    /// it can.
     fn at(self, x: Value, n: Value, shifted: bool, longest: f64) -> Value {
         let shift = |x: Value| if shifted { x + x - 1.0 } else { x };
         let (y, wide) = (shift(x), shift(x.convert(DType::F64)));
@@ -105,7 +107,8 @@ impl Chebyshev {
     }
 }
 
-/// The physicists' for a `scale` of 2, and the probabilists' for 1. Eager gives NaN for degrees that would overflow.
+/// The physicists' for a `scale` of 2, and the probabilists' for 1. Eager gives NaN for degrees that would
+/// overflow.
 fn hermite(x: Value, n: Value, scale: f64) -> Value {
     let refused = n.gt(if x.dtype() == DType::F64 { 512.0 } else { 128.0 });
     let first = refused.select(f64::NAN, x * scale);

@@ -173,7 +173,8 @@ fn log_normal(
     Ok(scaled_gaussian(&x.shape(), drawn_dtype(x), *mean, *std)?.exp().to(x.dtype()).like(x))
 }
 
-/// Uniform in (0, 1). It is float64 whatever it becomes, since both tails of an inverted distribution come from its ends.
+/// Uniform in (0, 1). It is float64 whatever it becomes, since both tails of an inverted distribution come
+/// from its ends.
 pub fn fine_unit(shape: &[Size]) -> Tensor {
     draw(shape, |[a, b, c, d]| {
         [(a, b), (c, d)].map(|(high, low)| open_unit(high.value(), low.value()).into())

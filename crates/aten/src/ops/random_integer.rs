@@ -19,7 +19,8 @@ fn high_product(a: Value, b: Value) -> Value {
     a_high * b_high + middle[0] + halves(a_low * b_high + middle[1])[0]
 }
 
-/// `floor(count * 0.high low)`, all unsigned. With twice the bits of `count`, the fraction leaves no bias to speak of.
+/// `floor(count * 0.high low)`, all unsigned. With twice the bits of `count`, the fraction leaves no bias to
+/// speak of.
 fn below(count: Tensor, high: Tensor, low: Tensor) -> Tensor {
     let [count, high, low] = [count.to(high.dtype()).expand(&high.shape()), high, low].map(Tensor::value);
     let sign = extremes(high.dtype())[0].to_i64();
@@ -144,7 +145,8 @@ fn randint_like_tensor(
     between(Blank::like(x, options, memory_format)?, Size::ZERO, high)
 }
 
-/// Without `to`, it goes as far as the dtype holds every integer, or over all int64s if it starts at the first.
+/// Without `to`, it goes as far as the dtype holds every integer, or over all int64s if it starts at the
+/// first.
 #[aten(random.from, random_.from)]
 fn random_from(x: Tensor, from: i64, to: Option<Size>, _generator: Generator) -> Result<Tensor> {
     let (blank, dtype) = (Blank::like(x, Options { dtype: None }, None)?, x.dtype());

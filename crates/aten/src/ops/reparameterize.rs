@@ -1,8 +1,8 @@
 //! Derivatives of samples with respect to their distributions' parameters.
 //!
-//! A sample `x` moves by `-(∂F/∂α) / f`, for its distribution function `F` and density `f`. The approximations, their
-//! regions and their fitted coefficients are those of eager, after Jankowiak and Obermeyer, "Pathwise derivatives
-//! beyond the reparameterization trick". They are computed in float64.
+//! A sample `x` moves by `-(∂F/∂α) / f`, for its distribution function `F` and density `f`. The
+//! approximations, their regions and their fitted coefficients are those of eager, after Jankowiak and
+//! Obermeyer, "Pathwise derivatives beyond the reparameterization trick". They are computed in float64.
 
 use primfuse_ir::{Operand, Value};
 use primfuse_math::{Float, either};
@@ -10,7 +10,8 @@ use primfuse_math::{Float, either};
 use super::prelude::*;
 use super::sampler::check_parameters;
 
-/// The numerator and the denominator of the gamma derivative's logarithm, by powers of `log(x / α)` and of `log α`.
+/// The numerator and the denominator of the gamma derivative's logarithm, by powers of `log(x / α)` and of
+/// `log α`.
 const GAMMA_FIT: [[[f64; 4]; 3]; 2] = [
     [
         [0.16009398, -0.094634809, 0.025146376, -0.0030648343],
@@ -102,7 +103,8 @@ fn gamma_series(alpha: Value, x: Value) -> Value {
     (alpha * x.log()).lt(-745.0).select(0.0, nan_to_zero(x * x.exp() * terms))
 }
 
-/// `Σ c[k] / (α + k) * (offset + 1 / (α + k))` up to `last`, where `c[0] = 1` and `c[k] = c[k - 1] * ratio(k)`.
+/// `Σ c[k] / (α + k) * (offset + 1 / (α + k))` up to `last`, where `c[0] = 1` and `c[k] = c[k - 1] *
+/// ratio(k)`.
 fn power_series(alpha: Value, last: i32, ratio: impl Fn(f64) -> Value, offset: Value) -> Value {
     let term = |k: f64| (offset + 1.0 / (alpha + k)) * (1.0 / (alpha + k));
     (1..=last).map(f64::from).rfold(term(last.into()), |rest, k| rest.fma(ratio(k), term(k - 1.0)))

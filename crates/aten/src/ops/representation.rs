@@ -8,7 +8,8 @@ use super::math::each;
 use super::prelude::*;
 use crate::shape::broadcast;
 
-/// Euclid's algorithm. As in eager, the most negative integer has no magnitude and may give a negative result.
+/// Euclid's algorithm. As in eager, the most negative integer has no magnitude and may give a negative
+/// result.
 #[aten(pointwise = Integers)]
 fn gcd(x: Tensor, other: Tensor) -> Tensor {
     let [divisor] = formula("gcd", [x.abs(), other.abs()], |pair| {
@@ -59,7 +60,8 @@ fn nextafter(x: Tensor, other: Tensor) -> Tensor {
     (x.lt(other) | x.gt(other)).select(neighbour(x, x.lt(other)), x.is_nan().select(x, other))
 }
 
-/// A mantissa of a magnitude in [0.5, 1), and an exponent. Zeros, infinities and NaN stay, with an exponent of 0.
+/// A mantissa of a magnitude in [0.5, 1), and an exponent. Zeros, infinities and NaN stay, with an exponent
+/// of 0.
 #[aten(frexp.Tensor, pointwise = Floats)]
 fn frexp(x: Tensor) -> [Tensor; 2] {
     let float = computed(x.dtype());

@@ -10,7 +10,8 @@ use super::representation::{exponent_bias, precision};
 use crate::randomness::{Generator, Stream, open_unit, sample_each};
 use crate::shape::broadcast;
 
-/// Each proposal is accepted with a chance above 0.7, so a sample misses all of them with a chance below 1e-33.
+/// Each proposal is accepted with a chance above 0.7, so a sample misses all of them with a chance below
+/// 1e-33.
 const MOST_PROPOSALS: i64 = 64;
 /// The mean from which counts are drawn by rejection, and below which by inversion.
 const LARGE_MEAN: f64 = 10.0;
@@ -25,7 +26,8 @@ pub fn check_parameters(parameters: &[Tensor]) -> Result<()> {
     Promotion::WideFloats.apply(dtype).map(drop)
 }
 
-/// The first sample that is not rejected, where it is `wanted`. `propose` makes a sample and the verdict from a block.
+/// The first sample that is not rejected, where it is `wanted`. `propose` makes a sample and the verdict from
+/// a block.
 fn until_accepted(stream: Stream, wanted: Value, propose: impl FnOnce([Value; 4]) -> [Value; 2]) -> Value {
     let [first, nothing] =
         [DType::I32, DType::F64].map(|dtype| trace::constant(Literal::from_i64(dtype, 0), &[]));
@@ -44,8 +46,8 @@ fn spare_uniform(stream: Stream) -> Value {
 
 /// A gamma sample as `base * exp(exponent)`, since it often underflows for a small `alpha`.
 ///
-/// From Marsaglia and Tsang, "A simple method for generating gamma variables". Below 1, it draws for `alpha + 1` and
-/// multiplies by `uniform^(1 / alpha)`.
+/// From Marsaglia and Tsang, "A simple method for generating gamma variables". Below 1, it draws for `alpha +
+/// 1` and multiplies by `uniform^(1 / alpha)`.
 fn gamma(alpha: Tensor) -> [Tensor; 2] {
     sample_each("gamma", [alpha.to(DType::F64)], |[alpha], stream| {
         let small = alpha.lt(1.0);
@@ -85,7 +87,8 @@ fn _sample_dirichlet(x: Tensor, _generator: Generator) -> Result<Tensor> {
     Ok((weight / weight.sum(&last)).clamp(least_normal(x.dtype()), below_one).to(x.dtype()))
 }
 
-/// A count of at most `most` by inversion, given the chance of 0 and the `ratio` of the chances of `k + 1` and `k`.
+/// A count of at most `most` by inversion, given the chance of 0 and the `ratio` of the chances of `k + 1`
+/// and `k`.
 fn search(stream: Stream, most: Value, of_zero: Value, ratio: impl FnOnce(Value) -> Value) -> Value {
     trace::repeat_while(
         &[0.0.like(most), of_zero, spare_uniform(stream)],
@@ -105,15 +108,15 @@ fn stirling_error(k: Value) -> Value {
     k.lt(16.0).select(k.convert(DType::I32).lookup(&table), series * inverse)
 }
 
-/// The logarithm of `sqrt(2π mean)` times the Poisson chance of `k`, which is `mean + excess`. Unlike a formula with
-/// lgamma, it has no terms of the size of `mean` that cancel.
+/// The logarithm of `sqrt(2π mean)` times the Poisson chance of `k`, which is `mean + excess`. Unlike a
+/// formula with lgamma, it has no terms of the size of `mean` that cancel.
 fn log_poisson(k: Value, mean: Value, excess: Value) -> Value {
     (excess + 1.0) - (k + 0.5) * ((excess + 1.0) / mean).log1p() - stirling_error(k)
 }
 
 /// The hat of Hörmann's transformed rejection, which maps a uniform `u` in (-1/2, 1/2) to the count
-/// `floor((2a / (1/2 - |u|) + b) u + centre)`. The constants are from his "The transformed rejection method for
-/// generating Poisson random variables" and "The generation of binomial random variates".
+/// `floor((2a / (1/2 - |u|) + b) u + centre)`. The constants are from his "The transformed rejection method
+/// for generating Poisson random variables" and "The generation of binomial random variates".
 struct Hat {
     a: Value,
     b: Value,
