@@ -1,6 +1,7 @@
 """The ATen calls that eager makes for an `op_db` entry, forward and backward."""
 
 import contextlib
+import dataclasses
 import random
 from collections import defaultdict
 
@@ -30,6 +31,21 @@ def _is_plain(value):
     return not isinstance(value, complex | torch.Generator)
 
 
+def _can_be_compared(operator, args):
+    name = operator.overloadpacket.__name__
+    if name == "polygamma":
+        # At trigamma's negative poles eager gives rounding noise and primfuse +inf, as test_corners shows.
+        return args[0] != 1 or not ((args[1] < 0) & (args[1].double().frac() == 0)).any()
+    if "flash_attention" in name:
+        # Eager takes the last stride to be 1, and reads other memory if it is not.
+        return all(tensor.stride(-1) == 1 for tensor in tensors(args[:3]))
+    return True
+
+
+def _layouts(arguments):
+    return [(tensor.shape, tensor.stride()) for tensor in tensors(arguments)]
+
+
 class Recorder(TorchDispatchMode):
     """Keeps the first of the native calls that differ in nothing but their elements."""
 
@@ -56,7 +72,9 @@ class Recorder(TorchDispatchMode):
         if "empty" in name or (state is not None and not state.equal(torch.get_rng_state())):
             case.values = "any"
         case.ties = Ties.of_call(name, args, kwargs)
-        if all(map(_is_plain, tensors(result))):
+        # A graph cannot reshape its own input, and here each argument is one.
+        keeps_layouts = _layouts((args, kwargs)) == _layouts((case.args, case.kwargs))
+        if keeps_layouts and all(map(_is_plain, tensors(result))) and _can_be_compared(operator, case.args):
             self.cases[outline] = case
         return result
 
@@ -107,8 +125,9 @@ def recorded_operators(entry):
 
 
 def refused_calls(entry):
-    """The native calls that refuse the entry's error inputs."""
+    """The native calls that refuse the entry's error inputs. Overlap is not for a decomposition to find."""
     recorder = Recorder()
     for case in error_inputs(entry):
-        recorder.record(case.function, case)
+        if all(0 not in out.stride() for out in tensors(case.kwargs.get("out"))):
+            recorder.record(case.function, dataclasses.replace(case, overlapping=False))
     return recorder.refused

@@ -50,7 +50,7 @@ def _lowered(operator, args, kwargs, like, is_input, dynamic):
         if not is_input(value):
             return value
         node = graph.placeholder(f"input{len(examples)}")
-        examples[node] = value
+        examples[node] = node.meta["val"] = value
         return node
 
     def dynamic_parts(node):

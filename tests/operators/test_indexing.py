@@ -139,5 +139,5 @@ def test_subscripts_with_gradients():
 
 
 def test_an_empty_dim_cannot_be_interpolated():
-    with pytest.raises(RuntimeError, match="an empty dim has no elements to sample"):
+    with pytest.raises(RuntimeError, match="cannot resize"):
         compiled(lambda x: torch.nn.functional.interpolate(x, size=(2, 2)))(torch.zeros(1, 2, 3, 0))

@@ -79,6 +79,7 @@ CALLS = {
     "dtypes": [into(dtype, *call) for call in FUNCTIONAL for dtype in (None, torch.float64, torch.uint8)],
     "others": [
         into(torch.float64, aten.cat.default, [x, y]),
+        into(torch.int32, aten.bernoulli.default, (x > 0).float()),
         into(None, aten.div.Tensor_mode, x, y + 9, rounding_mode="floor"),
         into(torch.float64, aten.sum.dim_IntList, x, [1], dtype=torch.float32),
         case(aten.neg.out, x, out=ramp(4).expand(3, 4)),

@@ -41,7 +41,17 @@ CALLS = {
             (aten.tril_indices.default, torch.int32),
             (aten.triu_indices.default, torch.int64),
         ]
-        for rows, columns in [(0, 3), (3, 0), (1, 1), (7, 4), (4, 7), (300, 301), (-1, 2)]
+        for rows, columns in [
+            (0, 3),
+            (3, 0),
+            (1, 1),
+            (7, 4),
+            (4, 7),
+            (1020, 1021),
+            (1500, 1400),
+            (5, 3000),
+            (-1, 2),
+        ]
         for offset in (-9, -2, 0, 1, 5, 400)
     ],
     "turns": [
@@ -75,7 +85,9 @@ CALLS = {
     + [case(aten.native_channel_shuffle.default, image, 4)],
     "flat indices": [
         call
-        for x, index in itertools.product([*layouts(2, 3), ramp(3), ramp(0)], [some, some.t(), some.int()])
+        for x, index in itertools.product(
+            [*layouts(2, 3), ramp(3), ramp(0), ramp(), ramp(9, 2, 5).mT], [some, some.t(), some.int()]
+        )
         for call in [
             case(aten.take.default, x, index),
             case(aten.put.default, x, index, ramp(4), True),
@@ -95,6 +107,11 @@ CALLS = {
         case(aten.masked_scatter.default, matrix, mask, source)
         for mask in (matrix > 99, matrix.byte(), image > 0, torch.tensor(True))
         for source in (ramp(0), image, image.double())
+    ],
+    "pivots": [
+        case(aten.lu_unpack.default, ramp(2, 5, 3), pivots, *wanted)
+        for pivots in [torch.tensor([[3, 5, 3], [1, 2, last]], dtype=torch.int32) for last in (4, 0, 6)]
+        for wanted in [(), (False, True), (True, False)]
     ],
     "cross products": [
         case(aten.linalg_cross.default, a, b, dim=dim)

@@ -1,6 +1,7 @@
 """Views that are copied, rebound, resized or of another dtype, and writes through views."""
 
 import itertools
+import random
 
 import primfuse
 import pytest
@@ -127,6 +128,25 @@ def test_calls(family):
     check_direct(CALLS[family])
 
 
+def check_as_written(program, x):
+    """The program's own ATen calls, with nothing made functional."""
+    graph = torch.fx.Graph()
+    tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+
+    class Recording(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, operator, types, args=(), kwargs=None):
+            return tracer.create_proxy("call_function", operator, args, kwargs or {})
+
+    source = tracer.create_proxy("placeholder", "x", (), {})
+    with Recording():
+        graph.output([result.node for result in program(source)])
+    call = case(program, x)
+    arguments = call.arguments()
+    with natively():
+        outputs = Lowering(graph, fallback=False).compile()(list(arguments[0]))
+    assert difference(call, Outcome(outputs, arguments, [])) is None
+
+
 def rebinds(x):
     y = aten.clone.default(x)
     row = aten.select.int(y, 0, 1)
@@ -183,23 +203,49 @@ def writes_other_dtypes(x):
     [rebinds, grows, shrinks, fills_an_empty_out, fills_a_list, writes_a_diagonal, writes_other_dtypes],
 )
 def test_programs_that_are_not_functional(program):
-    """As in exported programs. The graph goes on using the tensors that were changed, and not the calls' results."""
+    """As when exported. Later calls use the tensors that were changed, and not the changers' results."""
     for x in list(layouts(4, 6))[:-1]:
-        graph = torch.fx.Graph()
-        tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+        check_as_written(program, x)
 
-        class Recording(torch.overrides.TorchFunctionMode):
-            def __torch_function__(self, operator, types, args=(), kwargs=None, tracer=tracer):
-                return tracer.create_proxy("call_function", operator, args, kwargs or {})
 
-        source = tracer.create_proxy("placeholder", "x", (), {})
-        with Recording():
-            graph.output([result.node for result in program(source)])
-        call = case(program, x)
-        arguments = call.arguments()
-        with natively():
-            outputs = Lowering(graph, fallback=False).compile()(list(arguments[0]))
-        assert difference(call, Outcome(outputs, arguments, [])) is None
+def random_view(x, rng):
+    """An operator, and its arguments after `x`."""
+    dim, other = rng.randrange(x.dim()), rng.randrange(x.dim())
+    extent = x.size(dim)
+    choices = [
+        (aten.transpose.int, dim, other),
+        (aten.slice.Tensor, dim, rng.randrange(extent), None, rng.choice([1, 2])),
+        (aten.unfold.default, dim, (size := rng.randint(1, extent)), size + rng.randrange(2)),
+        (aten.unsqueeze.default, dim),
+        (aten.view.dtype, rng.choice([torch.int32, torch.float32])),
+    ]
+    if dim != other:
+        choices += [(aten.select.int, dim, rng.randrange(extent)), (aten.diagonal.default, 0, dim, other)]
+    return rng.choice(choices)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_write_through_any_view_shows_in_the_others(seed):
+    rng = random.Random(seed)
+    x = rng.choice(list(layouts(4, 6, 5))[:-1] + gapped[:2])
+    examples, steps = [x], []
+    for _ in range(7):
+        source = rng.randrange(len(examples))
+        operator, *args = random_view(examples[source], rng)
+        examples.append(operator(examples[source], *args))
+        steps.append((operator, source, args))
+    written = rng.sample(range(len(examples)), 3)
+
+    def program(x):
+        views = [x]
+        for operator, source, args in steps:
+            views.append(operator(views[source], *args))
+        before = aten.clone.default(views[-1])
+        for number in written:
+            aten.add_.Tensor(views[number], 1)
+        return [before, *views[1:], *map(aten.clone.default, views)]
+
+    check_as_written(program, x)
 
 
 @pytest.mark.parametrize(

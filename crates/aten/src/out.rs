@@ -21,7 +21,7 @@ const EXACT: &str = "abs add.Scalar_out bitwise_not ceil celu clamp.out clamp_ma
     isneginf isposinf leaky_relu log_sigmoid_backward mish mul.Scalar_out nan_to_num neg prod.out relu round rsub sgn \
     sign signbit silu softplus softshrink sub.Scalar_out sum.out trunc where";
 /// Operators that convert their result, as most pointwise ones do.
-const CONVERTING: &str = "_chunk_cat addr bernoulli.out cat glu huber_loss huber_loss_backward logsumexp \
+const CONVERTING: &str = "_chunk_cat addr cat glu huber_loss huber_loss_backward logsumexp \
     max.unary_out min.unary_out mse_loss normal smooth_l1_loss smooth_l1_loss_backward soft_margin_loss_backward \
     stack std var";
 /// Operators that compute in the dtype of `out`, as factories do.
@@ -66,6 +66,8 @@ pub enum Out {
     Converts,
     /// Takes uint8 as well as bool.
     TakesBytes,
+    /// Takes any dtype, since its results are 0 or 1.
+    TakesAny,
     /// Takes that dtype where its `dtype` argument is `None`.
     Adopts,
     /// Takes that dtype, having no `dtype` argument of its own.
@@ -82,6 +84,7 @@ impl Out {
             _ if is_in(ADOPTING) => Self::Adopts,
             _ if parameters.iter().any(|parameter| parameter.name == "pin_memory") => Self::Fills,
             _ if is_in(CONVERTING) || is_pointwise => Self::Converts,
+            "bernoulli" if overload == "out" => Self::TakesAny,
             "all" | "any" => Self::TakesBytes,
             _ => Self::Refuses,
         }
@@ -126,7 +129,8 @@ impl Out {
             (result, out) => {
                 let (result, mut out) = (Tensor::from_item(result)?, Tensor::from_item(out)?.refreshed()?);
                 let dtype = result.dtype();
-                let is_logical = self == Self::TakesBytes && matches!(out.dtype(), DType::Bool | DType::U8);
+                let is_logical = self == Self::TakesAny
+                    || (self == Self::TakesBytes && matches!(out.dtype(), DType::Bool | DType::U8));
                 ensure!(
                     self == Self::Converts || is_logical || out.dtype() == dtype,
                     Runtime,

@@ -2,18 +2,20 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 /// Rows from this length on are sorted by their digits, if they have at most two. More are no faster than comparing.
 const LONG_ROW: usize = 192;
 /// Picking the least of a row pays when it has this many elements for each that is picked.
 const FEW_PICKED: usize = 16;
-const BLOCK: usize = 32;
+const BLOCK: usize = 16;
 
 pub(crate) trait Key: Copy + Ord + Into<i64> {
     const GREATEST: Self;
     /// Orders as the pair of the key and its position does.
     type Joined: Copy + Ord;
     fn join(self, position: usize) -> Self::Joined;
-    fn split(joined: Self::Joined) -> (Self, i64);
+    fn position(joined: Self::Joined) -> i64;
 }
 
 /// For rows of at most 2³² elements.
@@ -23,8 +25,8 @@ impl Key for i32 {
     fn join(self, position: usize) -> i64 {
         i64::from(self) << 32 | position as i64
     }
-    fn split(joined: i64) -> (i32, i64) {
-        ((joined >> 32) as i32, joined & 0xffff_ffff)
+    fn position(joined: i64) -> i64 {
+        joined & 0xffff_ffff
     }
 }
 
@@ -34,8 +36,8 @@ impl Key for i64 {
     fn join(self, position: usize) -> i128 {
         i128::from(self) << 64 | position as i128
     }
-    fn split(joined: i128) -> (i64, i64) {
-        ((joined >> 64) as i64, joined as i64)
+    fn position(joined: i128) -> i64 {
+        joined as i64
     }
 }
 
@@ -59,7 +61,10 @@ pub(crate) fn sort_rows<K: Key>(keys: &[K], length: usize, ranks: Range<usize>, 
             }
             _ => {
                 sort_part(row, ranks.clone(), &mut joined);
-                positions.iter_mut().zip(&joined[ranks.clone()]).for_each(|(to, &own)| *to = K::split(own).1);
+                positions
+                    .iter_mut()
+                    .zip(&joined[ranks.clone()])
+                    .for_each(|(to, &own)| *to = K::position(own));
             }
         }
     }
@@ -126,19 +131,27 @@ fn sort_part<K: Key>(row: &[K], ranks: Range<usize>, joined: &mut Vec<K::Joined>
     }
 }
 
-/// Keeps a few elements, with the least `count` among them. Most blocks hold none that beats those kept so far.
+/// Keeps a few elements, with the least `count` among them.
+///
+/// The row is dealt into piles. `count` piles have an element that is not above the bar, and most blocks have none.
 fn keep_least<K: Key>(row: &[K], count: usize, kept: &mut Vec<K::Joined>) {
-    let mut bar: Option<K> = None;
+    let (first, rest) = row.split_at((2 * count).next_multiple_of(BLOCK));
+    let mut least = SmallVec::<[K; 64]>::from_slice(first);
+    for round in rest.chunks(first.len()) {
+        least.iter_mut().zip(round).for_each(|(least, &key)| *least = key.min(*least));
+    }
+    let bar = *least.select_nth_unstable(count - 1).1;
+    let mut ties = 0;
     for (number, block) in row.chunks(BLOCK).enumerate() {
-        let candidates = block.iter().zip(number * BLOCK..);
-        match bar {
-            Some(bar) if !block.iter().fold(false, |any, &key| any | (key < bar)) => continue,
-            Some(bar) => kept.extend(candidates.filter(|(key, _)| **key < bar).map(|(key, at)| key.join(at))),
-            None => kept.extend(candidates.map(|(key, position)| key.join(position))),
-        }
-        if kept.len() >= 2 * count + BLOCK / 2 {
-            bar = Some(K::split(*kept.select_nth_unstable(count - 1).1).0);
-            kept.truncate(count);
+        let passes = |key: K| (key < bar) | (ties < count) & (key == bar);
+        if block.iter().fold(false, |any, &key| any | passes(key)) {
+            let mut found = block.iter().rev().fold(0u32, |bits, &key| bits << 1 | u32::from(passes(key)));
+            while found != 0 {
+                let position = number * BLOCK + found.trailing_zeros() as usize;
+                kept.push(row[position].join(position));
+                ties += usize::from(row[position] == bar);
+                found &= found - 1;
+            }
         }
     }
 }

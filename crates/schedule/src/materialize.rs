@@ -1,6 +1,6 @@
 //! Chooses which values are stored. The rest are computed inside each stage that needs them.
 
-use primfuse_ir::{DType, Elementwise, Graph, Guards, Node, Prim, Value};
+use primfuse_ir::{Coordinate, DType, Elementwise, Graph, Guards, Node, Prim, Value};
 
 use crate::cost;
 
@@ -21,6 +21,8 @@ enum Demand {
     Dead,
     /// Once for each element, by the stage or view with this position among the nodes and this piece number.
     Once(usize, usize),
+    /// Once for each element, by a loop that takes one element at a time and not a vector.
+    Serial,
     /// By several stages, or at several indices.
     Shared,
     /// Many times over for each element.
@@ -100,6 +102,7 @@ impl Estimate {
             _ if elements == 1 => self.cost > CHEAP_SCALAR,
             _ if self.footprint <= elements / 2 && self.cost <= CHEAP_EXPANSION => false,
             Demand::Shared => self.cost > CHEAP,
+            Demand::Serial => self.arithmetic > CHEAP,
             Demand::Repeated => self.cost > CHEAP || self.arithmetic > 1,
         }
     }
@@ -160,6 +163,11 @@ pub(crate) fn stored_nodes<'a>(graph: &'a Graph, guards: &Guards) -> Vec<(&'a No
                 (Prim::Gather { .. }, _) if number == 0 => Demand::Repeated,
                 (Prim::Concat { .. } | Prim::UpdateSlice { .. } | Prim::While, _) => {
                     Demand::Once(position, number)
+                }
+                (Prim::Scatter { coordinates, .. }, _)
+                    if number > 0 && coordinates.iter().all(|own| matches!(own, Coordinate::Operand(_))) =>
+                {
+                    Demand::Serial
                 }
                 (Prim::Scatter { .. }, _) => Demand::Once(position, number.min(1)),
                 (prim, Demand::Once(..)) if prim.is_view() => Demand::Once(position, 0),

@@ -27,6 +27,7 @@ const ACROSS_LANES: i64 = 16;
 /// How many terms a vector loop, and a loop over single rows, may add in one run.
 const VECTOR_SUM_BLOCK: i64 = 2048;
 const SERIAL_SUM_BLOCK: i64 = 64;
+const LARGE_BODY: i64 = 60;
 
 pub(crate) fn arrange(drafts: Vec<Nest>, outer: &[Axis], tensors: &Tensors, axes: &mut Axes) -> Vec<Nest> {
     let mut nests = merge(drafts, outer);
@@ -298,8 +299,14 @@ fn jam_transposition(nest: &mut Nest, tensors: &Tensors, axes: &Axes) {
 /// Cuts a long float sum into blocks, since the error of a running total grows with its length.
 pub(crate) fn block_sums(nest: &mut Nest, axes: &mut Axes) {
     let has_sum = nest.body.reductions().any(|reduction| matches!(reduction.combine, Combine::FloatSum));
+    // A large body takes fewer vectors at a time, so that each lane gets more of the terms.
+    let is_large = cost::of_body(&nest.body) >= LARGE_BODY || nest.body.reductions().count() > 2;
     let Some(inner) = nest.reduced.last_mut().filter(|_| has_sum) else { return };
-    let block = if nest.vector == Some(inner.counter) { VECTOR_SUM_BLOCK } else { SERIAL_SUM_BLOCK };
+    let block = if nest.vector == Some(inner.counter) {
+        VECTOR_SUM_BLOCK / if is_large { 4 } else { 1 }
+    } else {
+        SERIAL_SUM_BLOCK
+    };
     if let Some(blocks) = strip_mine(inner, block, &mut [&mut nest.body], axes) {
         nest.reduced.insert(nest.reduced.len() - 1, blocks);
     }

@@ -45,4 +45,4 @@ def excused(ours: Tensor, eager: Tensor, truth: Tensor, operands: Sequence[Tenso
         allowed = allowed.maximum(torch.minimum(2 * worst_relative * unit, 2 * errors.max()))
         if _have_a_common_size(truth, operands):
             allowed = allowed.maximum(2 * errors.median())
-    return rounded & (our_error <= allowed.minimum(limit))
+    return torch.logical_and(rounded, our_error <= allowed.minimum(limit))

@@ -223,8 +223,9 @@ fn lu_unpack(
     Ok(factors)
 }
 
-/// The rows and the columns of a matrix's elements up to the diagonal at `offset`, in row-major order.
-fn lower_positions(rows: i64, columns: i64, offset: i64) -> Result<[Tensor; 2]> {
+/// The rows and the columns of a matrix's elements up to the diagonal at `offset`, in row-major order or
+/// `backward`.
+fn lower_positions(rows: i64, columns: i64, offset: i64, backward: bool) -> Result<[Tensor; 2]> {
     ensure!(rows >= 0 && columns >= 0, Runtime, "row and col must not be negative");
     // After the empty rows come those that grow by one, and then the full ones.
     let offset = offset.clamp(-rows, columns);
@@ -233,25 +234,28 @@ fn lower_positions(rows: i64, columns: i64, offset: i64) -> Result<[Tensor; 2]> 
     let (full, halfway) = (rows - empty - growing, shortest as f64 - 0.5);
     let slanted = growing as f64 * (halfway + growing as f64 / 2.0);
     let count = slanted + full as f64 * columns as f64;
-    ensure!(
-        count + halfway * halfway < 2f64.powi(49),
-        Unsupported,
-        "the positions may not be exact in float64"
-    );
-    let count = Size::from(count as i64);
-    let number = Tensor::iota(index_dtype(&count), count).to(DType::F64);
+    // The square root has to tell neighbouring radicands apart.
+    let radicand = 2.0 * count + halfway * halfway;
+    ensure!(radicand < 2f64.powi(50), Unsupported, "the positions may not be exact in float64");
+    let (dtype, count) =
+        (if radicand < 2f64.powi(21) { DType::F32 } else { DType::F64 }, Size::from(count as i64));
+    let number = Tensor::iota(index_dtype(&count), count);
+    let number = if backward { number.reversed(0) } else { number }.to(dtype);
     // Growing row `r` starts at `r * (halfway + r / 2)`.
     let upper = ((number * 2.0 + halfway * halfway).sqrt() - halfway).floor();
-    let lower = ((number - slanted) / columns).floor();
+    let lower = ((number - (slanted - 0.5)) * (1.0 / columns as f64)).floor();
     let is_upper = number.lt(slanted);
     let start = is_upper.select(upper * (upper * 0.5 + halfway), lower * columns + slanted);
-    Ok([is_upper.select(upper, lower + growing) + empty, number - start])
+    Ok([
+        is_upper.select(upper, lower + growing).to(index_dtype(&rows.into())) + empty,
+        (number - start).to(index_dtype(&columns.into())),
+    ])
 }
 
-fn stacked_positions(positions: [Tensor; 2], bound: i64, options: Options) -> Result<Tensor> {
+fn stacked_positions(positions: [Tensor; 2], options: Options) -> Result<Tensor> {
     let dtype = options.dtype.unwrap_or(DType::I64);
     ensure!(matches!(dtype, DType::I32 | DType::I64), NotImplemented, "not implemented for {dtype}");
-    Ok(Tensor::concat(&positions.map(|each| each.to(index_dtype(&bound.into())).to(dtype).unsqueeze(0)), 0))
+    Ok(Tensor::concat(&positions.map(|each| each.to(dtype).unsqueeze(0)), 0))
 }
 
 #[aten]
@@ -261,7 +265,7 @@ fn tril_indices(
     #[default(0)] offset: i64,
     #[default(DType::I64)] options: Options,
 ) -> Result<Tensor> {
-    stacked_positions(lower_positions(row, col, offset)?, row.max(col), options)
+    stacked_positions(lower_positions(row, col, offset, false)?, options)
 }
 
 /// An upper triangle is a lower one, turned halfway round.
@@ -272,6 +276,6 @@ fn triu_indices(
     #[default(0)] offset: i64,
     #[default(DType::I64)] options: Options,
 ) -> Result<Tensor> {
-    let [rows, columns] = lower_positions(row, col, col.saturating_sub(row).saturating_sub(offset))?;
-    stacked_positions([(row - 1) - rows.reversed(0), (col - 1) - columns.reversed(0)], row.max(col), options)
+    let [rows, columns] = lower_positions(row, col, col.saturating_sub(row).saturating_sub(offset), true)?;
+    stacked_positions([(row - 1) - rows, (col - 1) - columns], options)
 }

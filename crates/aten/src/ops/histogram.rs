@@ -23,8 +23,8 @@ fn bincount(x: Tensor, weights: Option<Tensor>, #[default(0)] minlength: Size) -
     }
     let fits = weights.is_none_or(|weights| same_sizes(&weights.shape(), &x.shape()));
     ensure!(fits, Runtime, "the weights must be a vector as long as the input");
-    let needed = numbers.lt(0).select(i64::MAX, numbers).amax(&[0]) + 1;
-    let (needed, []) = measure(needed, [])?;
+    // A negative number wraps around, as the greatest does.
+    let (needed, []) = measure(numbers.lt(0).select(i64::MAX, numbers).amax(&[0]) + 1, [])?;
     ensure!(needed.exceeds(0), Runtime, "the input must be from 0 to 2^63 - 2");
     let bins = if minlength.less(&needed) { needed } else { minlength };
     let weights = weights.map(|own| if own.dtype() == DType::F32 { own } else { own.to(DType::F64) });
@@ -103,8 +103,9 @@ fn count_points(
             (numbers, counted) = (numbers * extent + bin, counted & inside);
         }
     }
-    let mut counts =
-        tally(counted.select(numbers, &bins), weight.map(Tensor::flattened), &bins).to(x.dtype()).rounded();
+    let mut counts = tally(counted.select(numbers, &bins).tabulated(), weight.map(Tensor::flattened), &bins)
+        .to(x.dtype())
+        .rounded();
     if !density {
         return Ok(counts.reshape(&shape));
     }

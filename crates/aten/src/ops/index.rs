@@ -329,18 +329,27 @@ fn flat_index(x: Tensor, index: Tensor) -> Result<Tensor> {
 
 #[aten]
 fn take(x: Tensor, index: Tensor) -> Result<Tensor> {
-    let flat = x.reshape(&[x.numel()]);
+    let flat = x.flattened();
     Ok(Places::slices(flat, 0, flat_index(x, index)?).read(flat))
 }
 
 #[aten(put, put_)]
 fn put(x: Tensor, index: Tensor, source: Tensor, #[default(false)] accumulate: bool) -> Result<Tensor> {
     ensure!(source.dtype() == x.dtype(), Runtime, "the source must have the tensor's dtype");
-    let (flat, index) = (x.reshape(&[x.numel()]), flat_index(x, index)?);
+    let index = flat_index(x, index)?;
     ensure!(source.numel().equals(index.numel()), Index, "the source must have an element for each index");
     let [index, source] = [index, source].map(|each| each.reshape(&[index.numel()]));
-    Ok(Places::slices(flat, 0, index)
-        .write(flat, source, accumulate.then_some(Binary::Add))
-        .reshape(&x.shape())
-        .like(x))
+    // Flattening costs a copy, and keeping the dims costs divisions for each index.
+    let base = if x.rank() > 0 && (index.numel() * 16).less(x.numel()) { x } else { x.flattened() };
+    let shape = base.shape();
+    let coordinate = |dim: usize| {
+        let outer = index / &shape[dim + 1..].iter().product::<Size>();
+        if dim == 0 { outer } else { outer % &shape[dim] }
+    };
+    let places = Places {
+        shape: index.shape(),
+        coordinates: (1..=shape.len()).map(Coordinate::Operand).collect(),
+        indices: (0..shape.len()).map(coordinate).collect(),
+    };
+    Ok(places.write(base, source, accumulate.then_some(Binary::Add)).reshape(&x.shape()).like(x))
 }

@@ -71,7 +71,7 @@ fn masked_scatter_backward(grad_output: Tensor, mask: Tensor, sizes: Vec<Size>) 
     let packed = Tensor::full(0, grad.dtype(), &[&spare + 1, rows.shape[1].clone()]);
     let targets = rows.selected.squeeze(&[1]).select(rows.ranks.to(DType::I64), &spare);
     let packed = Places::slices(packed, 0, targets).write(packed, grad.reshape(&rows.shape), None);
-    Ok(packed.reshape(&[packed.numel()]).slice(0, 0, room, 1).reshape(&sizes))
+    Ok(packed.flattened().slice(0, 0, room, 1).reshape(&sizes))
 }
 
 fn clamped(x: Tensor, indices: Vec<Option<Tensor>>) -> Result<Vec<Option<Tensor>>> {

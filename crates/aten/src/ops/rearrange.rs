@@ -27,7 +27,7 @@ fn repeat(x: Tensor, repeats: Vec<Size>) -> Result<Tensor> {
 fn roll(x: Tensor, shifts: Vec<Size>, #[default([])] dims: Vec<i64>) -> Result<Tensor> {
     ensure!(!shifts.is_empty(), Runtime, "there must be at least one shift");
     if dims.is_empty() && shifts.len() == 1 {
-        return Ok(roll(x.reshape(&[x.numel()]), shifts, vec![0])?.reshape(&x.shape()));
+        return Ok(roll(x.flattened(), shifts, vec![0])?.reshape(&x.shape()));
     }
     ensure!(shifts.len() == dims.len(), Runtime, "there must be a shift for each dim");
     if x.is_empty() {

@@ -64,12 +64,12 @@ pub fn positions_set(mask: Tensor, count: &Size) -> Tensor {
     owner.to(dtype) * 32 + nth_set_bit(words.take_along(0, owner), rank.to(DType::I32))
 }
 
-/// Their coordinates, as an int64 vector for each dim.
+/// Their coordinates, as a vector for each dim.
 pub fn coordinates_set(mask: Tensor, count: &Size) -> Vec<Tensor> {
     let (mut rest, mut coordinates) = (positions_set(mask, count), Vec::new());
     for (dim, extent) in mask.shape().iter().enumerate().rev() {
         let outer = if dim == 0 { 0.into() } else { rest / extent };
-        coordinates.insert(0, (rest - outer * extent).to(DType::I64));
+        coordinates.insert(0, rest - outer * extent);
         rest = outer;
     }
     coordinates
@@ -80,7 +80,8 @@ fn coordinate_rows(mask: Tensor, count: &Size) -> Tensor {
     if mask.rank() == 0 {
         return Tensor::full(0, DType::I64, &[count.clone(), Size::ZERO]);
     }
-    let columns: Vec<Tensor> = coordinates_set(mask, count).iter().map(|own| own.unsqueeze(1)).collect();
+    let columns: Vec<Tensor> =
+        coordinates_set(mask, count).iter().map(|own| own.to(DType::I64).unsqueeze(1)).collect();
     Tensor::concat(&columns, 1)
 }
 

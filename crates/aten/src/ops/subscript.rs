@@ -41,7 +41,7 @@ fn locate(x: Tensor, indices: &[(usize, Tensor)], count: Option<&Size>) -> Resul
         if is_mask(index) {
             let (count, mask) =
                 count.map_or_else(|| measure_set(index), |count| Ok((count.clone(), index)))?;
-            given.extend(coordinates_set(mask, &count));
+            given.extend(coordinates_set(mask, &count).into_iter().map(Tensor::tabulated));
             dims.extend(dim..dim + mask.rank());
             masked.extend(dim..dim + mask.rank());
         } else {
