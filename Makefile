@@ -8,8 +8,10 @@ READY := .venv/.ready
 LOCKED := $(BIN)/python -c 'import fcntl, subprocess, sys; lock = open(".venv/.lock", "w"); fcntl.flock(lock, fcntl.LOCK_EX); sys.exit(subprocess.call(sys.argv[1:]))'
 DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin develop --release --target-dir target
 
+# Eager's last digits depend on the instruction set, so it gets the same one everywhere.
 # Tracing with symbolic sizes asks SymPy the same questions again and again.
-CONFORMANCE := SYMPY_CACHE_SIZE=100000 $(BIN)/python -m primfuse.conformance
+JUDGED := ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 SYMPY_CACHE_SIZE=100000
+CONFORMANCE := $(JUDGED) $(BIN)/python -m primfuse.conformance
 
 .PHONY: demo test conformance bench lint build
 
@@ -18,7 +20,7 @@ demo: build
 
 test: build
 	cargo test --workspace
-	$(BIN)/pytest
+	$(JUDGED) OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile
 	$(CONFORMANCE) --cases 4 --share 1/8
 
 conformance: build
@@ -31,6 +33,7 @@ bench: build
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/breadth.py
 
 lint: $(READY)
 	cargo fmt --all --check

@@ -196,10 +196,5 @@ def test_without_fallback_the_backward_raises():
 
 
 def test_without_fallback_a_refusal_at_the_first_call_raises():
-    def f(n):
-        count = n.sum().item()
-        torch._check(count >= 0)
-        return torch.ones(count)
-
-    with pytest.raises(primfuse.UnsupportedOperator, match=r"aten\.ones.*only known at run time"):
-        compiled(f)(torch.tensor([2, 3]))
+    with pytest.raises(primfuse.UnsupportedOperator, match=r"aten\.as_strided.*memory outside the tensor"):
+        compiled(lambda x: x.as_strided([2, 3], [1, 1]) + 1)(torch.arange(12.0).view(3, 4)[:, :2])

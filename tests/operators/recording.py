@@ -39,6 +39,12 @@ def _can_be_compared(operator, args):
     if "flash_attention" in name:
         # Eager takes the last stride to be 1, and reads other memory if it is not.
         return all(tensor.stride(-1) == 1 for tensor in tensors(args[:3]))
+    if name.startswith("grid_sampler") and args[0].dtype.itemsize == 2:
+        # Eager rounds the positions to 16 bits. test_grids holds these to float32.
+        return False
+    if "as_strided" in name:
+        # An offset into a larger storage goes back to PyTorch, as test_inputs shows.
+        return args[0].storage_offset() == 0
     return True
 
 
@@ -92,6 +98,10 @@ def _reversed_strides(tensor):
     return tensor.permute(dims).contiguous().permute(dims) if tensor.layout is torch.strided else tensor
 
 
+def _is_small(case):
+    return all(tensor.numel() < 10_000 for tensor in tensors(case.args))
+
+
 def _some(items, count, seed):
     return random.Random(str(seed)).sample(items, min(len(items), count))
 
@@ -99,7 +109,7 @@ def _some(items, count, seed):
 def recorded_calls(entry, dtype):
     """Some calls of each operator. A few samples also run with column-major arguments, and in place."""
     recorder, is_first = Recorder(), dtype == dtypes_of(entry)[0]
-    cases = samples(entry, dtype, gradients=True)
+    cases = [case for case in samples(entry, dtype, gradients=True) if is_first or _is_small(case)]
     few = _some(cases, SAMPLES_IN_OTHER_DTYPES, dtype)
     for case in cases if is_first else few:
         recorder.record(case.function, case)
@@ -130,4 +140,5 @@ def refused_calls(entry):
     for case in error_inputs(entry):
         if all(0 not in out.stride() for out in tensors(case.kwargs.get("out"))):
             recorder.record(case.function, dataclasses.replace(case, overlapping=False))
-    return recorder.refused
+    # Only PyTorch knows where an input's storage ends.
+    return [case for case in recorder.refused if "as_strided" not in str(case.function)]

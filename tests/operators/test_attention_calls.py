@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from judging import FLOATS, Case, case, name_of
 from primfuse.conformance.entries import ENTRIES, samples
-from running import call_directly, check_compiled, check_direct
+from running import call_directly, check_compiled, check_direct, compiled
 
 FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
@@ -128,3 +128,20 @@ def test_operands_that_do_not_fit(key, value, complaint):
     """Eager leaves this to `scaled_dot_product_attention`."""
     with pytest.raises(RuntimeError, match=complaint):
         call_directly(FORWARD, (q, key, value), {})
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:1] + FLOATS[2:], ids=name_of)
+def test_a_saturated_softmax_is_as_accurate_as_eagers(dtype):
+    """Single elements are a matter of luck there, so the errors are compared in the mean."""
+    inputs = [(torch.rand(2000, 4, length, 8) * 18 - 9).to(dtype) for length in (3, 6, 6)]
+    upstream = torch.randn(2000, 4, 3, 8).to(dtype)
+
+    def results(function, dtype):
+        leaves = [own.to(dtype, copy=True).requires_grad_() for own in inputs]
+        output = function(*leaves)
+        return output, *torch.autograd.grad(output, leaves, upstream.to(dtype))
+
+    attend = F.scaled_dot_product_attention
+    runs = results(compiled(attend), dtype), results(attend, dtype), results(attend, torch.float64)
+    for ours, eager, truth in zip(*runs, strict=True):
+        assert (ours - truth).norm() <= 1.25 * (eager - truth).norm()

@@ -1,4 +1,4 @@
-"""Kinds of fault that tensor compilers are known for, each across operators and dtypes, through torch.compile."""
+"""Kinds of fault that tensor compilers are known for, across operators and dtypes, through torch.compile."""
 
 import itertools
 import math

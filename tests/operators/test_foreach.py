@@ -26,6 +26,8 @@ def call_of(operator):
         tensors = [ramp(2, 3).t().abs() / 4 + position + 0.5, ramp(5).abs().double() + position + 1]
         vector = torch.tensor([0.5, 2.0] if argument.name == "scalars" else 1.5)
         examples = {"List[Tensor]": tensors, "number": 1.5, "List[number]": [2, 0.25], "Tensor": vector}
+        if argument.name == "out" and "norm" in str(operator):
+            return [tensor.sum() for tensor in tensors]
         return examples.get(str(argument.type), argument.default_value)
 
     schema = list(enumerate(operator._schema.arguments))

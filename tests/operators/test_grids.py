@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 import torch
-from judging import DTYPES, case
+from judging import DTYPES, case, tensors
 from operands import eighths, formats, ramp
-from running import check_compiled, check_direct
+from running import call_directly, check_compiled, check_direct
 
 aten = torch.ops.aten
 
@@ -102,3 +102,14 @@ def test_affine_gradients_trace_with_symbolic_sizes():
 
     calls = [case(grid_for, eighths(2, rank, rank + 1).requires_grad_(), image(rank)) for rank in [2, 3]]
     check_compiled(calls, dynamic=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_16_bit_floats_blend_as_float32_does(dtype):
+    for rank, mode, padding in itertools.product([2, 3], [LINEAR, CUBIC], range(3)):
+        for call in sample(image(rank).to(dtype), (points(rank) / 1.3).to(dtype), mode, padding, False):
+            wide = call.with_tensors(torch.Tensor.float)
+            expected = tensors(wide.function(*wide.args))
+            like = expected if len(expected) > 1 else expected[0]
+            results = tensors(call_directly(call.function, call.args, {}, like))
+            torch.testing.assert_close(results, [own.to(dtype) for own in expected])

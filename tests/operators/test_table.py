@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from declared import OVERLOADS, PARAMETERS, POINTWISE, in_place_form
+from primfuse import _native
 from primfuse._fx import _name
 from primfuse.conformance.entries import ENTRIES
 from recording import recorded_operators
@@ -27,6 +28,21 @@ def test_signature(operator):
             named = NUMBERED.get((argument.name, repr(argument.default_value)), argument.default_value)
             assert default == [named], argument.name
     assert all(declared.values()), "a parameter that only other overloads have needs a default"
+
+
+def test_all_of_core_aten_is_native_but_the_fourier_transforms():
+    names = [name.removeprefix("aten::").partition(".") for name in torch._C._dispatch_get_all_op_names()]
+    overloads = [
+        getattr(getattr(torch.ops.aten, packet), overload or "default")
+        for packet, _, overload in names
+        if "::" not in packet
+    ]
+    core = [str(overload) for overload in overloads if torch.Tag.core in overload.tags]
+    assert len(core) >= 180
+    assert {name for name in core if not _native.is_supported(name)} == {
+        "aten._fft_c2r.default",
+        "aten._fft_r2c.default",
+    }
 
 
 def test_every_operator_is_held_to_eager():

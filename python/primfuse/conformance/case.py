@@ -68,7 +68,10 @@ class Case:
         def describe(tensor: Tensor) -> Any:
             if tensor.layout is not torch.strided:
                 return id(tensor)
-            return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.requires_grad
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            # Dynamo may compile in the number of a float64 scalar.
+            is_number = tensor.dim() == 0 and tensor.dtype is torch.float64 and tensor.is_cpu
+            return tensor.dtype, layout, tensor.requires_grad, tensor.item() if is_number else None
 
         return repr((id(self.function), tree_map_only(Tensor, describe, (self.args, self.kwargs))))
 

@@ -67,6 +67,9 @@ def _comparable(entry: Entry, case: Case) -> Case:
     if entry.name.startswith("nn.functional.conv"):
         # Where a long sum cancels, any two orders differ by more than the tolerance. Eighths add up exactly.
         return case.with_tensors(lambda t: (t * 8).round() / 8 if t.is_floating_point() else t)
+    if "scaled_dot_product" in entry.name and case.args[0].requires_grad:
+        # Scores in the hundreds saturate the softmax. Its gradient is then mostly rounding, in eager too.
+        return case.with_tensors(lambda t: t / 8 if t.is_floating_point() else t)
     if gradient_depends_on_ties(entry.name) and case.args[0].requires_grad:
         x = without_ties(case.args[0]).requires_grad_(case.ties is None or case.ties.ordered)
         return dataclasses.replace(case, args=(x, *case.args[1:]))

@@ -138,9 +138,9 @@ def judge(case: Case, ours: Outcome, eager: Outcome) -> Judgement:
         truth = float64(name, expected) if expected.dtype in TOLERANCES else None
         if truth is not None and not exact:
             operands = [elements(t) for t in tensors([case.args, case.kwargs]) if t.is_floating_point()]
-            wrong &= ~excused(
-                got, expected, truth, None if case.elementwise and not is_gradient else operands
-            )
+            dtypes = [getattr(own, "dtype", own) for own in tree_leaves([case.args, case.kwargs])]
+            is_sum = is_gradient or not case.elementwise
+            wrong &= ~excused(got, expected, truth, operands if is_sum else None, dtypes)
             judgement.by_float64 = True
         if wrong.any():
             return Judgement(_describe(name, wrong, got, eager=expected, float64=truth))

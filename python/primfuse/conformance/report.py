@@ -88,9 +88,10 @@ def _scope(results: Results) -> str:
         for limit in sorted(set(own.values())):
             dtypes = [dtype for dtype in own if own[dtype] == limit]
             by_limit[limit].append(check if len(dtypes) == len(own) else f"{check} ({', '.join(dtypes)})")
+    entries = len({result.key.entry for result in ran})
     lines = [
         f"This run of `{results.backend}` under PyTorch {results.torch_version} took "
-        f"{sum(result.cases for result in ran):,} cases of {len({result.key.entry for result in ran})} entries.",
+        f"{sum(result.cases for result in ran):,} cases of {entries} entries.",
         "",
     ]
     for limit, checks in sorted(by_limit.items()):

@@ -1,6 +1,6 @@
 """When two floats that are not close still differ by rounding alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -24,18 +24,22 @@ def _have_a_common_size(truth: Tensor, operands: Sequence[Tensor]) -> bool:
     return all(_size(values, 1) <= _COMMON_SIZE * _size(values, low) for values, low in spans)
 
 
-def excused(ours: Tensor, eager: Tensor, truth: Tensor, operands: Sequence[Tensor] | None) -> Tensor:
+def excused(
+    ours: Tensor, eager: Tensor, truth: Tensor, operands: Sequence[Tensor] | None, dtypes: Collection[object]
+) -> Tensor:
     """The elements where ours is about as near to the float64 `truth` as eager's is.
 
     That is an excuse only where eager has half of its digits right. Elsewhere it overflowed or met a jump,
     and its answer stands. `operands` are given if elements may be sums, whose digits count from their terms.
+    The digits are those of the coarsest among the result's dtype and the call's `dtypes`.
     """
     rtol, atol = TOLERANCES[eager.dtype]
     our_error, eager_error = (ours.double() - truth).abs(), (eager.double() - truth).abs()
     unit, size = atol + rtol * truth.abs(), truth.abs()
     if operands is not None:
         size = size.clamp(min=max(_size(values, 0.5) for values in [truth, *operands]))
-    limit = atol + 2 * rtol**0.5 * size
+    coarsest = max(rtol, *(own for dtype, (own, _) in TOLERANCES.items() if dtype in dtypes), 0)
+    limit = atol + 2 * coarsest**0.5 * size
     rounded = (eager_error <= limit) & truth.isfinite()
     allowed = unit.maximum(2 * eager_error)
     if operands is not None and rounded.any():

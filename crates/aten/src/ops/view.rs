@@ -256,6 +256,13 @@ fn narrow(x: Tensor, dim: i64, start: Size, length: Size) -> Result<Tensor> {
     Ok(narrowed(x, dim, start, length))
 }
 
+/// Unlike `narrow`, this refuses a dim past the last with a plain `RuntimeError`.
+#[aten]
+fn narrow_copy(x: Tensor, dim: i64, start: Size, length: Size) -> Result<Tensor> {
+    ensure!(dim < x.rank() as i64, Runtime, "the tensor has no dim {dim}");
+    narrow(x, dim, start, length)
+}
+
 #[aten(select.int, aliases)]
 fn select(x: Tensor, dim: i64, index: Size) -> Result<Tensor> {
     let range = Range::index(x, dim, index)?;
