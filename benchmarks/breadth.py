@@ -103,6 +103,9 @@ def measure(entry: OpInfo, dtype: torch.dtype, backward: bool) -> Timing | str:
         return "is not native"
     except torch._dynamo.exc.TorchDynamoException:
         return "cannot be traced"
+    except RuntimeError as error:
+        # Stretching can make indices that eager takes unchecked.
+        return f"is refused when stretched ({error})"
     eager()
     rounds = [(seconds(eager), seconds(ours)) for _ in range(ROUNDS)]
     return Timing(entry.full_name, str(call), *map(statistics.median, zip(*rounds, strict=True)))

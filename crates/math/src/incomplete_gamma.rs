@@ -25,6 +25,25 @@ pub fn igammac(a: Value, x: Value) -> Value {
 fn incomplete_gamma(a: Value, x: Value, upper: bool) -> Value {
     let format = Format::of(a);
     let (a, x) = (a.convert(DType::F64), x.convert(DType::F64));
+    // A lane outside the domain would keep its neighbours in the loops, so it gets arguments that leave them at once.
+    let is_outside = a.le(0.0) | x.le(0.0);
+    let result = inside(is_outside.select(1.0, a), is_outside.select(exp2(-60), x), upper, format);
+
+    // As in PyTorch, the first case that applies decides, even if the other argument is NaN.
+    let [zero, one] = [0.0, 1.0].map(|p| if upper { 1.0 - p } else { p }.like(x));
+    let (nan, endless) = (f64::NAN.like(x), x.equal(f64::INFINITY));
+    let cases = [
+        (a.lt(0.0) | x.lt(0.0), nan),
+        (a.equal(0.0), x.gt(0.0).select(one, nan)),
+        (x.equal(0.0), zero),
+        (a.equal(f64::INFINITY), endless.select(nan, zero)),
+        (endless, one),
+    ];
+    cases.iter().rfold(result, |rest, &(applies, value)| applies.select(value, rest)).convert(format.float)
+}
+
+/// For positive arguments.
+fn inside(a: Value, x: Value, upper: bool, format: Format) -> Value {
     let from_lower = |p: Value| if upper { 1.0 - p } else { p };
     let from_upper = |q: Value| if upper { q } else { 1.0 - q };
 
@@ -48,19 +67,7 @@ fn incomplete_gamma(a: Value, x: Value, upper: bool) -> Value {
         };
         either(low, series, || from_upper(leading * a * upper_fraction(a, x, !(low | transition), format)))
     };
-    let result = either(transition, near_mean, elsewhere);
-
-    // As in PyTorch, the first case that applies decides, even if the other argument is NaN.
-    let [zero, one] = [0.0, 1.0].map(|p| from_lower(p.like(x)));
-    let (nan, endless) = (f64::NAN.like(x), x.equal(f64::INFINITY));
-    let cases = [
-        (a.lt(0.0) | x.lt(0.0), nan),
-        (a.equal(0.0), x.gt(0.0).select(one, nan)),
-        (x.equal(0.0), zero),
-        (a.equal(f64::INFINITY), endless.select(nan, zero)),
-        (endless, one),
-    ];
-    cases.iter().rfold(result, |rest, &(applies, value)| applies.select(value, rest)).convert(format.float)
+    either(transition, near_mean, elsewhere)
 }
 
 /// `1 + t₁ + t₂ + …` in the `wanted` lanes, where `t_k / t_(k-1) = ratio(k, the ratio before)`.
