@@ -12,6 +12,7 @@ mod memory;
 mod pool;
 mod routine;
 mod sort;
+mod team;
 mod vectorize;
 mod vir;
 #[cfg(target_arch = "x86_64")]
@@ -19,4 +20,5 @@ mod x86;
 
 pub use code::{Isa, kernels_generated};
 pub use executable::{Executable, Host, Instance};
+pub use memory::Memory;
 pub use pool::Pool;

@@ -3,10 +3,8 @@
 
 use std::ffi::{c_uint, c_void};
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 type GompParallel = unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 
@@ -89,24 +87,8 @@ impl Pool {
             // has the host's size, since OpenMP would otherwise end and start threads.
             return unsafe { gomp_parallel(enter, (&raw mut work).cast(), self.threads as c_uint, 0) };
         }
-        let Some(pool) = own_pool(self.threads - 1) else { return work() };
-        pool.in_place_scope(|scope| {
-            scope.spawn_broadcast(|_, _| work());
-            work();
-        });
+        crate::team::run(self.threads - 1, work);
     }
-}
-
-/// The most recently used pool is kept. There is none if the system refuses more threads.
-fn own_pool(workers: usize) -> Option<Arc<ThreadPool>> {
-    static POOL: Mutex<Option<Arc<ThreadPool>>> = Mutex::new(None);
-    let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
-    if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != workers) {
-        let builder =
-            ThreadPoolBuilder::new().num_threads(workers).thread_name(|number| format!("primfuse-{number}"));
-        *pool = builder.build().ok().map(Arc::new);
-    }
-    pool.clone()
 }
 
 /// For compiling. If there are many items, threads share them, and end with the call.
