@@ -1,9 +1,12 @@
 """Runs a function eagerly and under primfuse, and compares all that a caller can see."""
 
 import copy
+import dataclasses
 
 import primfuse
 import torch
+from primfuse.conformance.case import Case
+from torch import nn
 from torch.utils._pytree import tree_leaves
 
 
@@ -67,3 +70,16 @@ def saved_activations(function, *args):
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         function(*args)
     return [x for x in saved if not any(x is arg for arg in args)]
+
+
+@dataclasses.dataclass
+class ModelCase(Case):
+    """Its parameters and buffers count as arguments, so their gradients and updates are judged too."""
+
+    model: nn.Module = None
+
+    def arguments(self, widen=False):
+        model = copy.deepcopy(self.model)
+        model = model.double() if widen else model
+        inputs, _ = super().arguments(widen)
+        return (model, *inputs), {"state": [*model.parameters(), *model.buffers()]}

@@ -1,7 +1,6 @@
 """Whole models, each as one graph with fallback off."""
 
 import copy
-import dataclasses
 
 import architectures
 import primfuse
@@ -9,7 +8,7 @@ import pytest
 import timm
 import torch
 import transformers
-from against_eager import compiled, leaf
+from against_eager import ModelCase, compiled, leaf
 from architectures import (
     bert,
     convnext,
@@ -23,24 +22,11 @@ from architectures import (
     vit,
     whisper,
 )
-from operators.judging import Case, Outcome, difference, gradients
+from operators.judging import Outcome, difference, gradients
 from torch import nn
 
 # Batch sizes and lengths.
 CHANGING_SHAPES = [(3, 13), (2, 19), (5, 33)]
-
-
-@dataclasses.dataclass
-class ModelCase(Case):
-    """Its parameters and buffers count as arguments, so their gradients and updates are judged too."""
-
-    model: nn.Module = None
-
-    def arguments(self, widen=False):
-        model = copy.deepcopy(self.model)
-        model = model.double() if widen else model
-        inputs, _ = super().arguments(widen)
-        return (model, *inputs), {"state": [*model.parameters(), *model.buffers()]}
 
 
 def check_model(architecture, mode, shapes=((3, 16),), dynamic=False, dtype=torch.float32):

@@ -1,12 +1,33 @@
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
-__all__ = ["Segment", "UnsupportedOperator", "is_supported", "main", "operators", "statistics"]
+__all__ = ["Program", "Segment", "UnsupportedOperator", "is_supported", "main", "operators", "statistics"]
 
 # A buffer's name, its number among the inputs and its number of elements.
 _Access = tuple[str, int | None, int]
 
 class UnsupportedOperator(RuntimeError): ...
+
+@final
+class Program:
+    """A model from `torch.export.save`. Call it as the model was called when it was exported."""
+
+    def __new__(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> Program: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Gives tensors if any input is one, and otherwise arrays."""
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """Each input's name, and what it has to be."""
+
+    @property
+    def outputs(self) -> dict[str, str]: ...
+    def reset(self) -> None:
+        """Gives the buffers that calls have changed the contents that they have in the file."""
+
+    def seed(self, seed: int) -> None:
+        """Makes the random numbers of the calls that follow repeatable."""
 
 @final
 class Segment:

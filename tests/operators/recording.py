@@ -33,7 +33,7 @@ def _is_plain(value):
 
 def _can_be_compared(operator, args):
     name = operator.overloadpacket.__name__
-    if name == "polygamma":
+    if name.endswith("polygamma"):
         # At trigamma's negative poles eager gives rounding noise and primfuse +inf, as test_corners shows.
         return args[0] != 1 or not ((args[1] < 0) & (args[1].double().frac() == 0)).any()
     if "flash_attention" in name:
@@ -42,6 +42,11 @@ def _can_be_compared(operator, args):
     if name.startswith("grid_sampler") and args[0].dtype.itemsize == 2:
         # Eager rounds the positions to 16 bits. test_grids holds these to float32.
         return False
+    if name.endswith("matrix_power"):
+        return args[1] >= 0
+    if name in ("linalg_norm", "linalg_matrix_norm") and len(args) > 1:
+        # These orders of a matrix need its singular values.
+        return args[1] != "nuc" and not (args[1] in (2, -2) and args[0].dim() > 1)
     if "as_strided" in name:
         # An offset into a larger storage goes back to PyTorch, as test_inputs shows.
         return args[0].storage_offset() == 0
@@ -98,6 +103,11 @@ def _reversed_strides(tensor):
     return tensor.permute(dims).contiguous().permute(dims) if tensor.layout is torch.strided else tensor
 
 
+def _without_gradients(case):
+    args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (case.args, case.kwargs))
+    return dataclasses.replace(case, args=args, kwargs=kwargs)
+
+
 def _is_small(case):
     return all(tensor.numel() < 10_000 for tensor in tensors(case.args))
 
@@ -115,6 +125,10 @@ def recorded_calls(entry, dtype):
         recorder.record(case.function, case)
     for case in few if is_first else []:
         recorder.record(case.function, case.with_tensors(_reversed_strides))
+    # Without autograd, the calls are those that an exported program has, composite operators included.
+    with torch.inference_mode():
+        for case in cases if is_first else few:
+            recorder.record(case.function, _without_gradients(case))
     if entry.inplace_variant and (is_first or dtype == torch.int32):
         with torch.no_grad():
             for case in cases if is_first else few:

@@ -43,6 +43,10 @@ def check_compiled(cases, **settings):
     report(cases, differences)
 
 
+def _opened(result, like):
+    return [_opened(result[n], own) for n, own in enumerate(like)] if isinstance(like, list | tuple) else result.node
+
+
 def _lowered(operator, args, kwargs, like, is_input, dynamic):
     graph, examples = torch.fx.Graph(), {}
 
@@ -58,8 +62,7 @@ def _lowered(operator, args, kwargs, like, is_input, dynamic):
         return (type(examples[node]) is int, dims, dims) if dynamic else (False, [], [])
 
     result = graph.call_function(operator, *tree_map(placeholder, (args, kwargs)))
-    several = isinstance(like, list | tuple)
-    graph.output([torch.fx.Proxy(result)[n].node for n in range(len(like))] if several else [result])
+    graph.output(tree_leaves(_opened(torch.fx.Proxy(result), like)))
     with mock.patch("primfuse._fx.dynamic_parts", dynamic_parts):
         return Lowering(graph, fallback=False).compile()
 

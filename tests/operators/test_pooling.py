@@ -67,6 +67,11 @@ specials = [
 geometries = [(3, 2, 1), (2, 3, 1), (3, 1, 0), (4, 4, 2)]
 
 CALLS = {
+    "long uneven bins": [
+        case(aten.adaptive_max_pool2d.default, x, size)
+        for x in formats(ramp(2, 3, 5, 130) % 7)
+        for size in ([2, 3], [1, 7])
+    ],
     "ties_and_nan": each(
         maximum(x, 2, *geometry, dilation, True)
         for x, geometry, dilation in itertools.product(specials, geometries[:2], [1, 2])

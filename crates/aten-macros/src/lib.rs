@@ -1,5 +1,7 @@
 //! `#[aten(...)]` enters a function in the operator table of `primfuse-aten`, and only works in that crate.
 
+mod method;
+
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
@@ -62,10 +64,13 @@ fn expand(settings: impl IntoIterator<Item = Setting>, mut function: ItemFn) -> 
         FnArg::Receiver(receiver) => Err(Error::new_spanned(receiver, "call this parameter `x`")),
     });
     let declarations = declarations.collect::<Result<Vec<_>>>()?;
+    let method = method::method(&names, &function.sig);
     let arguments = declarations.iter().map(|_| quote!(crate::signature::FromArguments::next(arguments)?));
     Ok(quote! {
         #[allow(clippy::too_many_arguments, reason = "the signature is PyTorch's")]
         #function
+
+        #method
 
         inventory::submit! {
             crate::operator::Operator {

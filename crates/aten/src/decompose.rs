@@ -1,41 +1,30 @@
-//! Runs an ATen graph's calls on tensors that record primitives.
+//! Traces an ATen graph on tensors that record primitives, and says how to make its outputs.
 
-use primfuse_ir::{DType, Destination, Guards, Origin, Program, Result, Size, TensorType, trace};
+use primfuse_ir::{DType, Destination, Guards, Program, Result, Size, TensorType, trace};
 
-use crate::error::{bail, ensure, enter, locate};
-use crate::foreach::Foreach;
+use crate::dispatch::run_graph;
+use crate::error::ensure;
 use crate::item::{FromItem, IntoItem, Item};
 use crate::memory::{self, Results};
-use crate::operator::Overload;
 use crate::promotion::set_default_dtype;
 use crate::scalar::Scalar;
 use crate::shape::{Ask, check_extents};
 use crate::tensor::Tensor;
-use crate::{Argument, Call, Decomposed, Graph, Input, Output, Refusal, measure, randomness};
-
-/// Activation checkpointing wraps each random operator in these, to repeat its draw in the backward pass.
-const SAVE_RANDOM_STATE: &str = "run_and_save_rng_state";
-const WITH_RANDOM_STATE: &str = "run_with_rng_state";
-
-/// Whether there is a decomposition by this name. It may still refuse some arguments as `Unsupported`.
-pub fn is_supported(operator: &str) -> bool {
-    [SAVE_RANDOM_STATE, WITH_RANDOM_STATE].contains(&operator)
-        || Overload::find(operator).is_some()
-        || Foreach::find(operator).is_some()
-}
+use crate::{Decomposed, Graph, Input, Output, Refusal, autocast, measure, randomness};
 
 /// The program takes its inputs not to overlap. A caller who knows better sets `inputs_overlap`.
 pub fn decompose(graph: &Graph, inputs: &[Input], guards: Guards) -> Result<Decomposed, Refusal> {
     memory::reset();
     randomness::reset();
+    autocast::reset();
     let outside_calls = |error| Refusal { call: None, error };
     set_default_dtype(graph.default_dtype).map_err(outside_calls)?;
     let (mut results, mut outputs, mut input_strides) = (Results::default(), Vec::new(), Vec::new());
     let own = inputs.iter().position(|input| matches!(input, Input::Measured(..))).unwrap_or(inputs.len());
     let mut measures = None;
     let (traced, guards) = trace::trace(guards, || {
-        let declared: Vec<Item> =
-            inputs.iter().enumerate().map(declare).collect::<Result<_>>().map_err(outside_calls)?;
+        let declared = inputs.iter().enumerate().map(|(number, input)| declare(graph, number, input));
+        let declared: Vec<Item> = declared.collect::<Result<_>>().map_err(outside_calls)?;
         measure::reset(inputs, &declared);
         let items = run_graph(graph, &declared[..own]).or_else(|refusal| {
             let (site, items) = measure::take_pending().ok_or(refusal)?;
@@ -55,27 +44,17 @@ pub fn decompose(graph: &Graph, inputs: &[Input], guards: Guards) -> Result<Deco
         }
         Ok(results.values.clone())
     })?;
-    let takes_seed = randomness::takes_seed();
+    let takes_seed = randomness::draws() > 0;
     input_strides.extend(takes_seed.then(Vec::new));
     let destinations = results.destinations;
     let program = Program { graph: traced, guards, input_strides, destinations, inputs_overlap: false };
     Ok(Decomposed { program, takes_seed, measures, outputs })
 }
 
-/// The graph's outputs.
-fn run_graph(graph: &Graph, inputs: &[Item]) -> Result<Vec<Item>, Refusal> {
-    let mut items = Vec::with_capacity(graph.calls.len());
-    for (number, call) in graph.calls.iter().enumerate() {
-        measure::enter_call(number);
-        items.push(run(call, inputs, &items).map_err(|error| Refusal { call: Some(number), error })?);
-    }
-    let outputs = graph.outputs.iter().map(|argument| Item::resolve(argument, inputs, &items));
-    outputs.collect::<Result<_>>().map_err(|error| Refusal { call: None, error })
-}
-
-fn declare((number, input): (usize, &Input)) -> Result<Item> {
-    let param =
-        |dtype, shape: &[Size]| Tensor::from(trace::param(TensorType { dtype, shape: shape.to_vec() }));
+fn declare(graph: &Graph, number: usize, input: &Input) -> Result<Item> {
+    let is_constant = graph.constant_inputs.get(number) == Some(&true);
+    let param = if is_constant { trace::constant_param } else { trace::param };
+    let param = |dtype, shape: &[Size]| Tensor::from(param(TensorType { dtype, shape: shape.to_vec() }));
     match input {
         Input::Tensor { dtype, shape, strides } => {
             check_extents(shape)?;
@@ -99,43 +78,4 @@ fn output(item: Item, results: &mut Results) -> Result<Output> {
             Output::Number(results.push(value, Destination::Fresh { strides: Vec::new() }))
         }
     })
-}
-
-fn run(call: &Call, inputs: &[Item], results: &[Item]) -> Result<Item> {
-    enter(Origin { operator: call.operator.clone(), source: call.source.clone() });
-    let resolve = |argument| Item::resolve(argument, inputs, results)?.map_tensors(&mut Tensor::refreshed);
-    let attempt = || {
-        let positional = call.positional.iter().map(resolve).collect::<Result<_>>()?;
-        let named = call.named.iter().map(|(name, argument)| Ok((name.as_str(), resolve(argument)?)));
-        dispatch(&call.operator, positional, named.collect::<Result<_>>()?)
-    };
-    attempt().map_err(|error| {
-        let show =
-            |argument: &Argument| Item::resolve(argument, inputs, results).unwrap_or_default().to_string();
-        let named = call.named.iter().map(|(name, argument)| format!("{name}={}", show(argument)));
-        let arguments: Vec<String> = call.positional.iter().map(show).chain(named).collect();
-        locate(error, &format!("({})", arguments.join(", ")))
-    })
-}
-
-fn dispatch(operator: &str, mut positional: Vec<Item>, named: Vec<(&str, Item)>) -> Result<Item> {
-    let mut first = || {
-        if positional.is_empty() { bail!(Type, "an argument is missing") } else { Ok(positional.remove(0)) }
-    };
-    match operator {
-        SAVE_RANDOM_STATE => {
-            let (wrapped, state) = (String::from_item(first()?)?, randomness::new_state());
-            let result = randomness::with_state(state, || dispatch(&wrapped, positional, named))?;
-            Ok(Item::List(vec![Item::Tensor(state), result]))
-        }
-        WITH_RANDOM_STATE => {
-            let (state, wrapped) = (Tensor::from_item(first()?)?, String::from_item(first()?)?);
-            randomness::with_state(state, || dispatch(&wrapped, positional, named))
-        }
-        _ => match (Overload::find(operator), Foreach::find(operator)) {
-            (Some(overload), _) => overload.call(positional, named),
-            (_, Some(foreach)) => foreach.call(positional, named),
-            _ => bail!(Unsupported, "no decomposition"),
-        },
-    }
 }

@@ -1,24 +1,51 @@
 //! The ATen graph, as an importer hands it over, and what decomposing it gives.
 
+use std::sync::Arc;
+
 use primfuse_ir::{DType, Error, Program, Size};
 
 /// Calls of ATen operators, in order. Operators are found by name, and arguments by position or name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Graph {
     pub calls: Vec<Call>,
     /// Each is a tensor, a number or `None`.
     pub outputs: Vec<Argument>,
     /// What `torch.get_default_dtype()` gives: the float dtype of a result whose arguments name none.
     pub default_dtype: DType,
+    /// For each input, whether its elements are the same in every call. Inputs past the end may change.
+    pub constant_inputs: Vec<bool>,
 }
 
 impl Default for Graph {
     fn default() -> Self {
-        Self { calls: Vec::new(), outputs: Vec::new(), default_dtype: DType::F32 }
+        Self {
+            calls: Vec::new(),
+            outputs: Vec::new(),
+            default_dtype: DType::F32,
+            constant_inputs: Vec::new(),
+        }
     }
 }
 
-#[derive(Clone, Debug)]
+impl Graph {
+    /// Adds a call, and gives its result.
+    pub fn push(&mut self, call: Call) -> Argument {
+        self.calls.push(call);
+        Argument::Result(self.calls.len() - 1)
+    }
+}
+
+impl Call {
+    pub fn new(operator: &str, positional: impl Into<Vec<Argument>>) -> Self {
+        Self { operator: operator.into(), positional: positional.into(), named: Vec::new(), source: None }
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &Argument> {
+        self.positional.iter().chain(self.named.iter().map(|(_, argument)| argument))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     /// Such as `aten.add.Tensor`, `prims.fma.default`, `operator.getitem` or `torch.sym_float`.
     pub operator: String,
@@ -43,6 +70,8 @@ pub enum Argument {
     Text(String),
     DType(DType),
     List(Vec<Argument>),
+    /// The body of a higher-order operator. It sees nothing but its own inputs.
+    Graph(Arc<Graph>),
 }
 
 macro_rules! argument_from {
@@ -59,6 +88,18 @@ argument_from!(bool => Bool, i64 => Int, f64 => Float, &str => Text, DType => DT
 impl<const N: usize> From<[i64; N]> for Argument {
     fn from(values: [i64; N]) -> Self {
         Self::List(values.map(Self::Int).into())
+    }
+}
+
+impl<T: Into<Argument>> From<Option<T>> for Argument {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::None, T::into)
+    }
+}
+
+impl<T: Into<Argument> + Copy> From<&[T]> for Argument {
+    fn from(values: &[T]) -> Self {
+        Self::List(values.iter().map(|&value| value.into()).collect())
     }
 }
 

@@ -1,16 +1,17 @@
 //! What passes between calls, and its conversion to and from the types that operators are written with.
 
 use std::fmt;
+use std::sync::Arc;
 
 use primfuse_ir::{DType, Result, Size};
 
-use crate::Argument;
 use crate::error::{bail, ensure, error};
 use crate::layout::MemoryFormat;
 use crate::measure::measure;
 use crate::scalar::Scalar;
 use crate::shape::Ask;
 use crate::tensor::Tensor;
+use crate::{Argument, Graph};
 
 #[derive(Clone, Debug, Default)]
 pub enum Item {
@@ -23,6 +24,7 @@ pub enum Item {
     Text(String),
     DType(DType),
     List(Vec<Item>),
+    Graph(Arc<Graph>),
 }
 
 impl Item {
@@ -38,6 +40,7 @@ impl Item {
             Argument::Float(value) => Item::Tensor((*value).into()),
             Argument::Text(text) => Item::Text(text.clone()),
             Argument::DType(dtype) => Item::DType(*dtype),
+            Argument::Graph(graph) => Item::Graph(graph.clone()),
             Argument::List(list) => Item::List(
                 list.iter().map(|each| Item::resolve(each, inputs, results)).collect::<Result<_>>()?,
             ),
@@ -71,6 +74,7 @@ impl fmt::Display for Item {
             Item::Int(size) => write!(f, "{}", size.hint()),
             Item::Text(text) => write!(f, "{text:?}"),
             Item::DType(dtype) => write!(f, "{dtype}"),
+            Item::Graph(_) => f.write_str("<graph>"),
             Item::List(list) => {
                 write!(f, "[{}]", list.iter().map(Item::to_string).collect::<Vec<_>>().join(", "))
             }
@@ -147,6 +151,12 @@ impl FromItem for String {
     }
 }
 
+impl FromItem for Arc<Graph> {
+    fn from_item(item: Item) -> Result<Self> {
+        if let Item::Graph(graph) = item { Ok(graph) } else { item.unexpected("a graph") }
+    }
+}
+
 impl FromItem for DType {
     fn from_item(item: Item) -> Result<Self> {
         match item {
@@ -159,13 +169,11 @@ impl FromItem for DType {
 
 impl FromItem for MemoryFormat {
     fn from_item(item: Item) -> Result<Self> {
-        Ok(match String::from_item(item)?.trim_end_matches("_format") {
-            "contiguous" => Self::Contiguous,
-            "preserve" => Self::Preserve,
-            "channels_last" => Self::ChannelsLast,
-            "channels_last_3d" => Self::ChannelsLast3d,
-            other => bail!(Type, "{other:?} is not a memory format"),
-        })
+        let name = String::from_item(item)?;
+        let mut formats =
+            [Self::Contiguous, Self::Preserve, Self::ChannelsLast, Self::ChannelsLast3d].into_iter();
+        let found = formats.find(|format| format.name() == name.trim_end_matches("_format"));
+        found.ok_or_else(|| error!(Type, "{name:?} is not a memory format"))
     }
 }
 
@@ -192,6 +200,48 @@ impl<T: FromItem> FromItem for Vec<T> {
 impl<T: FromItem, const N: usize> FromItem for [T; N] {
     fn from_item(item: Item) -> Result<Self> {
         Vec::from_item(item)?.try_into().map_err(|_| error!(Runtime, "expected a list of {N} elements"))
+    }
+}
+
+macro_rules! arguments {
+    ($($type:ty: $value:pat => $item:expr),*) => {$(
+        impl From<$type> for Item {
+            fn from($value: $type) -> Item {
+                $item
+            }
+        }
+    )*};
+}
+// What one operator may pass to another.
+arguments!(
+    Tensor: tensor => Item::Tensor(tensor),
+    Scalar: scalar => Item::Tensor(*scalar),
+    f64: value => Item::Tensor(value.into()),
+    bool: value => Item::Bool(value),
+    Size: size => Item::Int(size),
+    &Size: size => Item::Int(size.clone()),
+    i64: value => Item::Int(value.into()),
+    i32: value => i64::from(value).into(),
+    usize: value => (value as i64).into(),
+    DType: dtype => Item::DType(dtype),
+    MemoryFormat: format => Item::Text(format.name().into())
+);
+
+impl<T: Into<Item>> From<Option<T>> for Item {
+    fn from(value: Option<T>) -> Item {
+        value.map_or(Item::None, T::into)
+    }
+}
+
+impl<T: Into<Item>> From<Vec<T>> for Item {
+    fn from(values: Vec<T>) -> Item {
+        Item::List(values.into_iter().map(T::into).collect())
+    }
+}
+
+impl<T: Into<Item>, const N: usize> From<[T; N]> for Item {
+    fn from(values: [T; N]) -> Item {
+        Vec::from(values).into()
     }
 }
 

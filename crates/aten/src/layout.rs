@@ -16,6 +16,15 @@ pub enum MemoryFormat {
 }
 
 impl MemoryFormat {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Contiguous => "contiguous",
+            Self::Preserve => "preserve",
+            Self::ChannelsLast => "channels_last",
+            Self::ChannelsLast3d => "channels_last_3d",
+        }
+    }
+
     pub fn strides(self, shape: &[Size]) -> Result<Vec<Size>> {
         let rank = match self {
             Self::Contiguous => return Ok(contiguous(shape)),

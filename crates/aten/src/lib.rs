@@ -5,13 +5,20 @@
 //! promotion, broadcasting, argument errors, views and mutation. The operators are in `ops`, by family.
 #![forbid(unsafe_code)]
 
+mod alias;
+mod autocast;
+mod builder;
+mod control;
 mod decompose;
+mod dispatch;
+mod effects;
 mod elementwise;
 mod error;
 mod foreach;
 mod graph;
 mod item;
 mod layout;
+mod limits;
 mod measure;
 mod memory;
 mod operator;
@@ -29,7 +36,11 @@ mod taps;
 mod tensor;
 mod update;
 
-pub use decompose::{decompose, is_supported};
+pub use builder::{Aten, Node, Operand};
+pub use decompose::decompose;
+pub use dispatch::{is_supported, unsupported_operators};
+pub use effects::written_inputs;
 pub use graph::{Argument, Base, Call, Decomposed, Graph, Input, Output, Refusal, Site};
+pub use limits::MAX_RANK;
 pub use operator::operators;
 pub use signature::{Parameter, Signature};

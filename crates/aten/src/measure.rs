@@ -39,8 +39,8 @@ pub fn reset(inputs: &[Input], items: &[Item]) {
     MEASUREMENTS.set(Measurements { told, ..Measurements::default() });
 }
 
-pub fn enter_call(number: usize) {
-    MEASUREMENTS.with_borrow_mut(|all| all.next = Site((number as i64) << 32));
+pub fn enter_call() {
+    MEASUREMENTS.with_borrow_mut(|all| all.next = Site(((all.next.0 >> 32) + 1) << 32));
 }
 
 pub fn take_pending() -> Option<(Site, Vec<Item>)> {

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 use crate::error::ensure;
 use crate::item::{FromItem, Item};
 use crate::layout::{self, Layout};
-use crate::memory;
 use crate::out::{self, Out};
 use crate::promotion::Promotion;
 use crate::shape::{self, Ask, hints, same_sizes};
 use crate::signature::{self, Arguments, Parameter, Role, Signature};
 use crate::tensor::Tensor;
+use crate::{alias, memory};
 
 /// What `#[aten]` records of a function.
 pub struct Operator {
@@ -55,7 +55,8 @@ static TABLE: LazyLock<FxHashMap<&'static str, Declared>> = LazyLock::new(|| {
     table
 });
 
-/// The declared operators, by name. Their in-place, `_copy`, `out=` and `_foreach_` forms are derived, and not listed.
+/// The declared operators, by name. Their aliases and their in-place, `_copy`, `out=` and `_foreach_` forms are
+/// derived, and not listed.
 pub fn operators() -> impl Iterator<Item = Signature> {
     let mut signatures: Vec<Signature> =
         TABLE.iter().map(|(name, declared)| Signature { name, parameters: &declared.parameters }).collect();
@@ -92,6 +93,8 @@ impl Overload {
         else {
             return Some(Self { declared: TABLE.get(name)?, delivery: Delivery::Returned, out: None });
         };
+        let (packet, overload) = alias::original(packet, overload);
+        let packet = &*packet;
         Self::without_out(packet, overload).or_else(|| {
             let functional = Self::without_out(packet, out::functional_overload(packet, overload)?)?;
             let out =
@@ -130,6 +133,22 @@ impl Overload {
 
     pub fn is_in_place(self) -> bool {
         self.delivery == Delivery::InPlace
+    }
+
+    /// Whether a result may share the memory of an argument.
+    pub fn aliases(self) -> bool {
+        self.declared.operator.form == Form::Aliasing && self.delivery != Delivery::Copied
+            || self.changes_first()
+            || self.out.is_some()
+    }
+
+    /// Whether it changes the elements or the layout of its first argument.
+    pub fn changes_first(self) -> bool {
+        matches!(self.delivery, Delivery::InPlace | Delivery::Rebound)
+    }
+
+    pub fn parameters(self) -> &'static [Parameter] {
+        &self.declared.parameters
     }
 
     pub fn is_pointwise(self) -> bool {

@@ -30,9 +30,7 @@ const ADOPTING: &str = "cumprod cumsum mean nansum prod sum";
 /// The functional overload that this one stands for, if its name is that of an `out=` overload.
 pub fn functional_overload<'a>(packet: &str, overload: &'a str) -> Option<&'a str> {
     Some(match (packet, overload) {
-        ("add" | "sub" | "mul" | "div" | "true_divide" | "copysign" | "ldexp" | "_add_relu", "out") => {
-            "Tensor"
-        }
+        ("add" | "sub" | "mul" | "div" | "copysign" | "ldexp" | "_add_relu", "out") => "Tensor",
         ("all" | "any" | "mean" | "std" | "var", "out") | (_, "dim_max" | "dim_min" | "dim_values") => "dim",
         ("max" | "min", "out") => "other",
         ("div", "out_mode") => "Tensor_mode",

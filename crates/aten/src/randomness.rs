@@ -26,8 +26,9 @@ pub fn reset() {
     STREAM.set(None);
 }
 
-pub fn takes_seed() -> bool {
-    STREAM.get().is_some()
+/// How many keys have been derived.
+pub fn draws() -> i64 {
+    STREAM.get().map_or(0, |(_, drawn)| drawn)
 }
 
 fn mix(word: Tensor) -> Tensor {
@@ -37,10 +38,10 @@ fn mix(word: Tensor) -> Tensor {
 
 /// The next output of SplitMix64. Its seed is mixed first, so that no two seeds share a run of keys.
 fn next_key() -> Tensor {
-    let seeded = || (mix(trace::param(TensorType::scalar(DType::I64)).into()), 0);
+    let seeded = || (trace::late_param(TensorType::scalar(DType::I64)).into(), 0);
     let (seed, drawn) = STREAM.get().unwrap_or_else(seeded);
     STREAM.set(Some((seed, drawn + 1)));
-    mix(seed + GOLDEN_GAMMA.wrapping_mul(drawn + 1))
+    mix(mix(seed) + GOLDEN_GAMMA.wrapping_mul(drawn + 1))
 }
 
 fn next_key_words() -> [Tensor; 2] {

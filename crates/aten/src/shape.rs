@@ -1,7 +1,7 @@
 //! Questions about symbolic sizes and shapes. Every answer is recorded as a guard.
 
 use primfuse_ir::trace::with_guards;
-use primfuse_ir::{DType, Result, Size};
+use primfuse_ir::{DType, Extents, Result, Size};
 
 use crate::error::{bail, ensure};
 
@@ -51,7 +51,7 @@ pub fn is_empty(shape: &[Size]) -> bool {
 
 pub fn check_extents(shape: &[Size]) -> Result<()> {
     ensure!(!shape.iter().any(|extent| extent.less(0)), Runtime, "size {:?} is negative", hints(shape));
-    Ok(())
+    Extents::check_product(hints(shape))
 }
 
 /// The shape that both broadcast to.

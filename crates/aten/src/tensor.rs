@@ -82,6 +82,11 @@ impl Tensor {
         matches!(self.place, Place::Number)
     }
 
+    /// Whether the elements are the same in every call.
+    pub fn is_constant(self) -> bool {
+        trace::with_graph(|graph| graph.is_constant(self.value))
+    }
+
     /// The number that fills the tensor, if it is known at compile time.
     pub fn known(self) -> Option<f64> {
         self.value.as_literal().map(Literal::to_f64)

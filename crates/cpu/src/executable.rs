@@ -107,6 +107,19 @@ impl Executable {
         Ok(Instance { launches, invocations: invocations.collect::<Result<_>>()?, bytes })
     }
 
+    /// The most bytes that temporaries and results take at once.
+    pub fn peak_bytes(&self, instance: &Instance) -> usize {
+        let bytes = |buffer: &BufferId| instance.bytes[buffer.0];
+        let is_freed = |buffer: &&BufferId| self.plan.buffers[buffer.0].place == Place::Temporary;
+        let (mut live, mut peak) = (0usize, 0);
+        for [first_uses, last_uses] in &self.lifetimes {
+            live = first_uses.iter().map(bytes).fold(live, usize::saturating_add);
+            peak = peak.max(live);
+            live = last_uses.iter().filter(is_freed).map(bytes).fold(live, usize::saturating_sub);
+        }
+        peak
+    }
+
     /// # Safety
     /// The instance is this executable's, for symbols that satisfy its guards. Each input points to the first
     /// element of a tensor with the program's dtype, shape and strides, which stays valid until it is

@@ -6,9 +6,9 @@ use primfuse_ir::{Error, ErrorKind, Result};
 
 pub(crate) const CACHE_LINE: usize = 64;
 
-/// Starts on a cache line.
+/// Uninitialised bytes that start on a cache line.
 #[derive(Default)]
-pub(crate) struct Memory(Vec<MaybeUninit<u8>>);
+pub struct Memory(Vec<MaybeUninit<u8>>);
 
 impl Memory {
     pub fn new(bytes: usize) -> Result<Memory> {

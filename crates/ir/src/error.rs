@@ -12,6 +12,8 @@ pub enum ErrorKind {
     /// The operator is not defined for this dtype, here or in the host.
     NotImplemented,
     OutOfMemory,
+    /// A file cannot be read or written.
+    Io(std::io::ErrorKind),
     /// A valid program that primfuse cannot compile yet.
     Unsupported,
     /// A bug in primfuse.
@@ -37,3 +39,9 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(if let ErrorKind::Io(kind) = error.kind { kind } else { std::io::ErrorKind::Other }, error)
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use crate::{DType, Error, Prim, Size};
 
 /// A tensor in a graph. Its methods and operators add nodes to the graph being traced: see [`crate::trace`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub(crate) u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +63,8 @@ pub struct Graph {
     pub body: Region,
     pub(crate) nodes: Vec<Node>,
     pub(crate) values: Vec<(TensorType, Option<NodeId>)>,
+    /// By value.
+    pub(crate) constant: Vec<bool>,
 }
 
 impl Graph {
@@ -73,6 +75,22 @@ impl Graph {
     /// The node that computes the value, unless it is a parameter.
     pub fn producer(&self, value: Value) -> Option<&Node> {
         self.values[value.index()].1.map(|node| &self[node])
+    }
+
+    /// Whether the value is the same in every call, whatever the symbols are.
+    pub fn is_constant(&self, value: Value) -> bool {
+        self.constant[value.index()]
+    }
+
+    /// The node's operands, and those of the nodes in its regions, with the regions' results.
+    pub fn uses(&self, node: &Node) -> Vec<Value> {
+        let inner = |region: &Region| {
+            self.nodes_of(region)
+                .flat_map(|own| self.uses(own))
+                .chain(region.results.clone())
+                .collect::<Vec<_>>()
+        };
+        node.operands.iter().copied().chain(node.regions.iter().flat_map(inner)).collect()
     }
 
     /// The error of the node if it is a check, or else of the first check within it.

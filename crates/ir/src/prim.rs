@@ -212,6 +212,18 @@ pub enum Prim {
 }
 
 impl Prim {
+    /// The sizes among its settings.
+    pub fn sizes(&self) -> Vec<&Size> {
+        match self {
+            Prim::SizeValue(size) | Prim::Sort { start: size } => vec![size],
+            Prim::Slice { starts, .. } | Prim::Pad { starts, .. } | Prim::UpdateSlice { starts, .. } => {
+                starts.iter().collect()
+            }
+            Prim::Strided { offset, strides } => strides.iter().chain([offset]).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether each result element is an element of the only operand, found by index arithmetic.
     pub fn is_view(&self) -> bool {
         matches!(

@@ -29,6 +29,7 @@ struct Tracer {
     guards: Guards,
     origin: Arc<Origin>,
     innermost: Scope,
+    late_params: Vec<Value>,
 }
 
 thread_local! {
@@ -52,8 +53,9 @@ impl Drop for Enclosing {
 pub fn trace<E>(guards: Guards, build: impl FnOnce() -> Result<Vec<Value>, E>) -> Result<(Graph, Guards), E> {
     let _enclosing = Enclosing(TRACER.replace(Some(Tracer { guards, ..Tracer::default() })));
     let results = build()?;
-    let Tracer { mut graph, guards, innermost, .. } = with_tracer(std::mem::take);
+    let Tracer { mut graph, guards, innermost, late_params, .. } = with_tracer(std::mem::take);
     graph.body = Region { results, ..innermost.region };
+    graph.body.params.extend(late_params);
     Ok((graph, guards))
 }
 
@@ -76,14 +78,30 @@ pub fn with_graph<T>(look: impl FnOnce(&Graph) -> T) -> T {
 }
 
 /// Sets the origin of the nodes that follow.
-pub fn set_origin(origin: Origin) {
-    with_tracer(|tracer| tracer.origin = Arc::new(origin));
+pub fn set_origin(origin: impl Into<Arc<Origin>>) {
+    with_tracer(|tracer| tracer.origin = origin.into());
 }
 
 pub fn param(ty: TensorType) -> Value {
     with_tracer(|tracer| {
-        let value = tracer.new_value(ty, None);
+        let value = tracer.new_value(ty, None, false);
         tracer.innermost.region.params.push(value);
+        value
+    })
+}
+
+/// A parameter that has the same elements in every call.
+pub fn constant_param(ty: TensorType) -> Value {
+    let value = param(ty);
+    with_tracer(|tracer| tracer.graph.constant[value.index()] = true);
+    value
+}
+
+/// A parameter of the whole graph, which follows all others. It may be declared inside a region.
+pub fn late_param(ty: TensorType) -> Value {
+    with_tracer(|tracer| {
+        let value = tracer.new_value(ty, None, false);
+        tracer.late_params.push(value);
         value
     })
 }
@@ -101,7 +119,9 @@ impl Tracer {
             _ => None,
         }
     }
-    fn new_value(&mut self, ty: TensorType, producer: Option<NodeId>) -> Value {
+
+    fn new_value(&mut self, ty: TensorType, producer: Option<NodeId>, is_constant: bool) -> Value {
+        self.graph.constant.push(is_constant && ty.shape.iter().all(|extent| extent.as_const().is_some()));
         self.graph.values.push((ty, producer));
         Value(self.graph.values.len() as u32 - 1)
     }
@@ -125,7 +145,11 @@ pub(crate) fn node(
             operands.iter().map(|&operand| &tracer.graph[operand]).collect::<Vec<_>>(),
         );
         let id = NodeId(tracer.graph.nodes.len() as u32);
-        let results: Vec<Value> = types.into_iter().map(|ty| tracer.new_value(ty, Some(id))).collect();
+        let is_constant = !matches!(prim, Prim::If | Prim::While)
+            && operands.iter().all(|&operand| tracer.graph.is_constant(operand))
+            && prim.sizes().iter().all(|size| size.as_const().is_some());
+        let results: Vec<Value> =
+            types.into_iter().map(|ty| tracer.new_value(ty, Some(id), is_constant)).collect();
         let origin = tracer.origin.clone();
         tracer.graph.nodes.push(Node {
             prim,
@@ -144,7 +168,7 @@ pub(crate) fn single(prim: Prim, operands: &[Value], dtype: DType, shape: &[Size
     node(prim, operands, Vec::new(), vec![TensorType { dtype, shape: shape.to_vec() }])[0]
 }
 
-fn region(params: &[TensorType], build: impl FnOnce(&[Value]) -> Vec<Value>) -> Region {
+pub(crate) fn region(params: &[TensorType], build: impl FnOnce(&[Value]) -> Vec<Value>) -> Region {
     let outer = with_tracer(|tracer| std::mem::take(&mut tracer.innermost));
     let results = build(&params.iter().cloned().map(param).collect::<Vec<_>>());
     Region { results, ..with_tracer(|tracer| std::mem::replace(&mut tracer.innermost, outer)).region }

@@ -58,6 +58,10 @@ impl Arguments {
         self.parameters.push(Parameter::Tensor(data));
     }
 
+    pub(crate) fn of_layout(&mut self, layout: &Layout, data: *mut u8) {
+        self.tensor(layout.dtype, &layout.shape, &layout.strides, data);
+    }
+
     pub fn int(&mut self, value: i64) {
         self.key.extend([INT, value]);
     }

@@ -1,11 +1,13 @@
 //! One plan of a graph: the way from ATen calls to machine code, for all shapes that its guards allow.
 
+use std::sync::Arc;
+
 use primfuse_aten::{Base, Decomposed, Graph, Input, Output, Refusal, Site, decompose};
 use primfuse_cpu::{Executable, Isa};
-use primfuse_ir::{Destination, Size, TensorType};
+use primfuse_ir::{Destination, Extents, Size, TensorType};
 
-use crate::Tracing;
-use crate::function::whole_graph;
+use crate::folds::{Folded, Folds};
+use crate::function::{Tracing, whole_graph};
 use crate::pattern::Pattern;
 
 pub(crate) struct Compiled {
@@ -15,6 +17,9 @@ pub(crate) struct Compiled {
     /// The program's parameters, without the seed.
     pub parameters: Vec<Parameter>,
     pub takes_seed: bool,
+    /// The parameters after the seed.
+    pub folded: Vec<Arc<Folded>>,
+    pub extents: Extents,
     pub measures: Option<Site>,
     /// With their strides, unless they overwrite an input.
     pub results: Vec<(TensorType, Option<Vec<Size>>)>,
@@ -34,6 +39,7 @@ impl Compiled {
     pub fn new(
         graph: &Graph,
         tracing: &Tracing,
+        folds: Option<&Folds>,
         key: &[i64],
         inputs_overlap: bool,
     ) -> Result<(Self, Vec<i64>), Refusal> {
@@ -47,6 +53,22 @@ impl Compiled {
         }
 
         let Decomposed { program, takes_seed, measures, outputs } = decomposed;
+        let extents = Extents::of(&program.graph, &symbols).map_err(whole_graph)?;
+        let (mut program, folded) = match folds {
+            Some(folds) => folds.freeze(&program).map_err(whole_graph)?,
+            None => (program, Vec::new()),
+        };
+        let declared =
+            program.graph.body.results.iter().zip(&program.destinations).map(|(&result, destination)| {
+                let strides = if let Destination::Fresh { strides } = destination {
+                    Some(strides.clone())
+                } else {
+                    None
+                };
+                (program.graph[result].clone(), strides)
+            });
+        let mut results: Vec<_> = declared.collect();
+        program.skip_final_reshapes();
         let executable = Executable::compile(&program, Isa::best()).map_err(whole_graph)?;
         let parameters =
             (0..inputs.len()).filter(|&input| !matches!(inputs[input], Input::Int(_) | Input::Measured(..)));
@@ -57,13 +79,22 @@ impl Compiled {
                 || outputs.iter().any(|output| base(output) == Some(Base::Input(input))),
         });
         let parameters = parameters.collect();
-        let types = program.graph.body.results.iter().map(|&result| program.graph[result].clone());
-        let mut results: Vec<_> = types.map(|result| (result, None)).collect();
         for (number, strides) in executable.plan().result_strides() {
-            results[number].1 = Some(strides.to_vec());
+            results[number].1.get_or_insert_with(|| strides.to_vec());
         }
         Ok((
-            Self { pattern, inputs_overlap, executable, parameters, takes_seed, measures, results, outputs },
+            Self {
+                pattern,
+                inputs_overlap,
+                executable,
+                parameters,
+                takes_seed,
+                folded,
+                extents,
+                measures,
+                results,
+                outputs,
+            },
             symbols,
         ))
     }

@@ -2,14 +2,16 @@
 
 use std::fmt;
 
-use primfuse_schedule::{BufferId, Place};
+use primfuse_schedule::{BufferId, Place, Step};
 
-use crate::Prepared;
 use crate::arguments::{Field, fields};
+use crate::host::Prepared;
 
 /// The memory that a kernel touches, apart from its threads' own scratch.
 #[derive(Clone, Debug)]
 pub struct Kernel {
+    /// Those that it does some of the work of.
+    pub operators: Vec<String>,
     pub reads: Vec<Access>,
     pub writes: Vec<Access>,
 }
@@ -30,10 +32,26 @@ impl Prepared {
         let accesses = |buffers: Vec<BufferId>| {
             buffers.into_iter().filter_map(|buffer| self.access(buffer, &fields)).collect()
         };
-        let kernels = self.compiled.executable.plan().steps.iter();
-        kernels
-            .map(|kernel| Kernel { reads: accesses(kernel.reads()), writes: accesses(kernel.writes()) })
-            .collect()
+        let kernel = |step: &Step| {
+            let origins = match step {
+                Step::Kernel(kernel) => &kernel.origins[..],
+                Step::Routine(routine) => std::slice::from_ref(&routine.origin),
+            };
+            let mut operators: Vec<String> = origins.iter().map(|origin| origin.operator.clone()).collect();
+            operators.dedup();
+            Kernel { operators, reads: accesses(step.reads()), writes: accesses(step.writes()) }
+        };
+        self.compiled.executable.plan().steps.iter().map(kernel).collect()
+    }
+
+    /// The most bytes that temporaries and results take at once.
+    pub fn peak_bytes(&self) -> usize {
+        self.compiled.executable.peak_bytes(&self.instance)
+    }
+
+    /// Of the constants that were computed or packed for this plan, which other plans may share.
+    pub fn folded_bytes(&self) -> usize {
+        self.compiled.folded.iter().map(|own| own.bytes).sum()
     }
 
     fn access(&self, id: BufferId, fields: &[Field]) -> Option<Access> {
@@ -43,7 +61,7 @@ impl Prepared {
                 let input = self.compiled.parameters.get(number).map(|parameter| parameter.input);
                 let elements = match input.map(|input| &fields[input]) {
                     Some(Field::Tensor { shape, .. }) => self.key[shape.clone()].iter().product(),
-                    _ => 1,
+                    _ => buffer.elements.as_const().unwrap_or(1),
                 };
                 (format!("input{number}"), input, elements)
             }

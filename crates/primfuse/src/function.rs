@@ -8,7 +8,9 @@ use primfuse_aten::{Graph, Refusal};
 use primfuse_ir::Error;
 
 use crate::compiled::Compiled;
-use crate::{Arguments, Dynamic, Prepared, catch_panic, statistics};
+use crate::folds::Folds;
+use crate::host::{Arguments, Dynamic, Prepared};
+use crate::{catch_panic, statistics};
 
 const MAX_PLANS: usize = 32;
 const MAX_RECENT_CALLS: usize = 32;
@@ -26,6 +28,7 @@ pub struct Tracing {
 pub struct Function {
     graph: Graph,
     tracing: Tracing,
+    folds: Option<Folds>,
     cache: Mutex<Cache>,
 }
 
@@ -39,14 +42,23 @@ struct Cache {
 
 impl Function {
     pub fn new(graph: Graph, tracing: Tracing) -> Self {
-        Self { graph, tracing, cache: Mutex::default() }
+        Self { graph, tracing, folds: None, cache: Mutex::default() }
+    }
+
+    /// A function whose work on its constant inputs is done once.
+    pub(crate) fn frozen(graph: Graph, tracing: Tracing, folds: Folds) -> Self {
+        Self { folds: Some(folds), ..Self::new(graph, tracing) }
     }
 
     /// The call for arguments like these. It compiles if no plan serves them.
     pub fn prepare(&self, arguments: &Arguments) -> Result<Arc<Prepared>, Refusal> {
         // Only a compiled graph tells which inputs are written, so first assume that none overlaps.
-        let prepared = self.find(&arguments.key, false)?;
-        if arguments.overlap(prepared.footprints()) { self.find(&arguments.key, true) } else { Ok(prepared) }
+        let prepared = self.find(&arguments.key, false, || Ok(()))?;
+        if arguments.overlap(prepared.footprints()) {
+            self.find(&arguments.key, true, || Ok(()))
+        } else {
+            Ok(prepared)
+        }
     }
 
     /// The call that was prepared last.
@@ -54,7 +66,13 @@ impl Function {
         self.cache().recent.front().cloned()
     }
 
-    fn find(&self, key: &[i64], overlap: bool) -> Result<Arc<Prepared>, Refusal> {
+    /// `admit` is asked about a key that no recent call had.
+    pub(crate) fn find(
+        &self,
+        key: &[i64],
+        overlap: bool,
+        admit: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Arc<Prepared>, Refusal> {
         let mut cache = self.cache();
         if let Some(position) = cache.recent.iter().position(|prepared| prepared.serves(key, overlap)) {
             cache.recent.make_contiguous()[..=position].rotate_right(1);
@@ -63,6 +81,7 @@ impl Function {
         let plans = cache.plans.clone();
         // Other calls go on while this one compiles. At worst two threads compile the same plan.
         drop(cache);
+        admit().map_err(whole_graph)?;
 
         let start = Instant::now();
         let prepared = catch_panic(|| self.specialize(&plans, key, overlap));
@@ -85,7 +104,8 @@ impl Function {
         let (plan, symbols) = match known {
             Some(known) => known,
             None => {
-                let (plan, symbols) = Compiled::new(&self.graph, &self.tracing, key, overlap)?;
+                let (plan, symbols) =
+                    Compiled::new(&self.graph, &self.tracing, self.folds.as_ref(), key, overlap)?;
                 statistics::count_plan();
                 let plan = Arc::new(plan);
                 let mut cache = self.cache();

@@ -1,26 +1,73 @@
-//! Compiles ATen graphs for the CPU and runs them.
+//! Runs PyTorch models on the CPU, without PyTorch, Python or C++.
 //!
-//! A [`Function`] is an ATen [`Graph`] with a cache of plans. A host describes a call's [`Arguments`], gets
-//! the [`Prepared`] call that fits them, and runs it. The host owns all tensors and threads: see [`Host`].
+//! A [`Program`] is loaded from the `.pt2` file that `torch.export.save` writes, or made by a [`Builder`]. It is
+//! compiled to machine code at its first call, and serves any number of threads.
+//!
+//! ```
+//! use primfuse::{Program, View};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples")).unwrap();
+//! let program = Program::load("classifier.pt2")?;
+//! let features = [0.5f32; 2 * 4];
+//! let outputs = program.run([View::new(&features, &[2, 4])?])?;
+//!
+//! let probabilities = outputs.tensor("probabilities")?;
+//! assert_eq!(probabilities.shape(), [2, 3]);
+//! let total: f32 = probabilities.as_slice::<f32>()?.iter().sum();
+//! assert!((total - 2.0).abs() < 1e-5);
+//! # Ok::<(), primfuse::Error>(())
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | The `primfuse` command |
+//! | `ndarray` | Conversions from and to `ndarray`'s arrays |
 
 mod arguments;
+#[cfg(feature = "ndarray")]
+mod array;
+mod builder;
+#[cfg(feature = "cli")]
 pub mod cli;
 mod compiled;
 mod description;
+mod folds;
 mod function;
 mod pattern;
 mod prepared;
+mod program;
+mod run;
 mod statistics;
+mod tensor;
+mod value;
+mod view;
+mod weights;
 
-pub use arguments::{Arguments, Layout};
-pub use description::{Access, Kernel};
-pub use function::{Function, Tracing};
-pub use pattern::Dynamic;
-pub use prepared::{Output, Prepared};
-pub use primfuse_aten::{Argument, Base, Call, Graph, Refusal, Site, is_supported, operators};
-pub use primfuse_cpu::{Host, Pool};
+pub use builder::Builder;
+pub use half::{bf16, f16};
+pub use primfuse_aten::{Argument, Aten, Node, Operand};
 pub use primfuse_ir::{DType, Error, ErrorKind, Result};
+pub use primfuse_pt2::{Branch, Constant, Constraint, Dim, Key, Kind, Port, Signature, Tree};
+pub use program::Program;
 pub use statistics::{Statistics, statistics};
+pub use tensor::{Element, Tensor};
+pub use value::{Outputs, Selector, Value};
+pub use view::View;
+
+/// For a framework that owns its tensors and threads, as PyTorch does under `torch.compile`.
+///
+/// A [`Function`](host::Function) is an ATen graph with a cache of plans. The host describes a call's
+/// [`Arguments`](host::Arguments), gets the [`Prepared`](host::Prepared) call that fits them, and runs it.
+pub mod host {
+    pub use primfuse_aten::{Base, Call, Graph, Refusal, Site, is_supported, operators};
+    pub use primfuse_cpu::{Host, Pool};
+
+    pub use crate::arguments::{Arguments, Layout};
+    pub use crate::description::{Access, Kernel};
+    pub use crate::function::{Function, Tracing};
+    pub use crate::pattern::Dynamic;
+    pub use crate::prepared::{Output, Prepared};
+}
 
 /// Turns a panic into an error, so that a bug in the compiler never unwinds into the host.
 fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {

@@ -120,7 +120,8 @@ impl Builder<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Arguments, DType};
+    use crate::DType;
+    use crate::host::Arguments;
 
     fn key(integer: i64, shape: &[i64], strides: &[i64]) -> Vec<i64> {
         let mut arguments = Arguments::default();

@@ -8,7 +8,8 @@ use primfuse_ir::{DType, Result, Size};
 
 use crate::arguments::{Field, Footprint, Parameter, fields};
 use crate::compiled::Compiled;
-use crate::{Arguments, Layout, catch_panic, statistics};
+use crate::host::{Arguments, Layout};
+use crate::{catch_panic, statistics};
 
 /// How the host makes an output of the graph after a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +35,7 @@ pub struct Prepared {
     pub(crate) compiled: Arc<Compiled>,
     pub(crate) symbols: Vec<i64>,
     pub(crate) key: Vec<i64>,
-    instance: Instance,
+    pub(crate) instance: Instance,
     results: Vec<Option<Layout>>,
     outputs: Vec<Output>,
     /// Empty if no input is written.
@@ -43,6 +44,7 @@ pub struct Prepared {
 
 impl Prepared {
     pub(crate) fn new(compiled: Arc<Compiled>, key: &[i64], symbols: &[i64]) -> Result<Self> {
+        compiled.extents.check(symbols)?;
         let evaluate = |sizes: &[Size]| sizes.iter().map(|size| size.evaluate(symbols)).collect();
         let results = compiled.results.iter().map(|(result, strides)| {
             Some(Layout {
@@ -121,7 +123,8 @@ impl Prepared {
             Parameter::Float(value) => (&raw mut *value).cast(),
             Parameter::Bool(value) => (&raw mut *value).cast(),
         });
-        let pointers: Vec<_> = pointers.chain(self.takes_seed().then_some((&raw mut seed).cast())).collect();
+        let (seed, folded) = (self.takes_seed().then_some((&raw mut seed).cast()), &self.compiled.folded);
+        let pointers: Vec<_> = pointers.chain(seed).chain(folded.iter().map(|own| own.address())).collect();
         let mut host = ByInput { host, compiled: &self.compiled };
         statistics::count_run();
         // SAFETY: the caller vouches for the tensors. The numbers outlive the run, and the instance was

@@ -25,7 +25,7 @@ fn names(filters: &[&str]) -> Vec<String> {
 
 #[test]
 fn lists_the_whole_table() {
-    assert_eq!(names(&[]), primfuse::operators().map(|signature| signature.name).collect::<Vec<_>>());
+    assert_eq!(names(&[]), primfuse::host::operators().map(|signature| signature.name).collect::<Vec<_>>());
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! A function called from Rust, with vectors for tensors.
 #![allow(unsafe_code)]
 
-use primfuse::{
-    Argument, Arguments, Base, Call, DType, Dynamic, Function, Graph, Host, Output, Pool, Prepared, Result,
-    Tracing, statistics,
+use primfuse::host::{
+    Arguments, Base, Call, Dynamic, Function, Graph, Host, Output, Pool, Prepared, Tracing,
 };
+use primfuse::{Argument, DType, Result, statistics};
 
 struct Vectors<'a> {
     prepared: &'a Prepared,

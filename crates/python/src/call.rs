@@ -1,12 +1,13 @@
 //! One call of a compiled graph: reads the arguments, serves the kernels' requests and makes the outputs.
 
-use primfuse::{Arguments, Base, Error, ErrorKind, Host, Output, Pool, Prepared, Site};
+use primfuse::host::{Arguments, Base, Host, Output, Pool, Prepared, Site};
+use primfuse::{Error, ErrorKind};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList};
 use pyo3::{IntoPyObjectExt, intern};
 
-use crate::errors::exception;
+use crate::errors::torch_exception;
 use crate::torch::Torch;
 
 /// Python objects, and their description for the compiler.
@@ -72,7 +73,7 @@ impl<'py> Inputs<'py> {
         if let Some(failure) = call.failure.take() {
             return Err(failure);
         }
-        outcome.map_err(|error| exception(py, torch, error))?;
+        outcome.map_err(|error| torch_exception(py, torch, error))?;
         for (input, stand_in) in self.stand_ins.iter().filter(|(input, _)| prepared.writes(*input)) {
             call.base(Base::Input(*input))?.call_method0("detach")?.call_method1("copy_", (stand_in,))?;
         }

@@ -1,6 +1,7 @@
 //! Builds an ATen graph from FX nodes that `python/primfuse/_fx.py` has made plain.
 
-use primfuse::{Argument, Call, Graph};
+use primfuse::Argument;
+use primfuse::host::{Call, Graph};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -27,7 +28,12 @@ pub fn graph(
     let default_dtype = importer.torch.dtype_of(&default);
     let default_dtype =
         default_dtype.ok_or_else(|| PyTypeError::new_err(format!("primfuse has no {default}")))?;
-    Ok(Graph { calls: calls.collect::<PyResult<_>>()?, outputs: importer.arguments(outputs)?, default_dtype })
+    Ok(Graph {
+        calls: calls.collect::<PyResult<_>>()?,
+        outputs: importer.arguments(outputs)?,
+        default_dtype,
+        ..Graph::default()
+    })
 }
 
 /// Constant arguments as Python has them.
@@ -40,7 +46,9 @@ pub fn objects<'py>(py: Python<'py>, arguments: &[Argument]) -> PyResult<Vec<Bou
         Argument::Text(text) => text.into_bound_py_any(py),
         Argument::DType(dtype) => py.import("torch")?.getattr(dtype.name()),
         Argument::List(items) => objects(py, items)?.into_bound_py_any(py),
-        Argument::Input(_) | Argument::Result(_) => Err(PyTypeError::new_err("the argument is no constant")),
+        Argument::Input(_) | Argument::Result(_) | Argument::Graph(_) => {
+            Err(PyTypeError::new_err("the argument is no constant"))
+        }
     };
     arguments.iter().map(object).collect()
 }

@@ -1,12 +1,16 @@
 //! The extension module `primfuse._native`: ATen graphs come in from FX, and are called on PyTorch's tensors.
+//! Exported programs are called on those or on NumPy's arrays.
 //!
 //! It knows no operator's meaning. `python/primfuse/_native.pyi` describes what it exports.
 
+mod arrays;
 mod call;
 mod dlpack;
 mod errors;
 mod import;
+mod program;
 mod segment;
+mod structure;
 mod torch;
 
 #[pyo3::pymodule]
@@ -17,18 +21,20 @@ mod _native {
     #[pymodule_export]
     use crate::errors::UnsupportedOperator;
     #[pymodule_export]
+    use crate::program::Program;
+    #[pymodule_export]
     use crate::segment::Segment;
 
     #[pyfunction]
     fn is_supported(operator: &str) -> bool {
-        primfuse::is_supported(operator)
+        primfuse::host::is_supported(operator)
     }
 
     /// Each declared operator's parameters: a name, and a list of the default if there is one.
     #[pyfunction]
     fn operators(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
         let operators = PyDict::new(py);
-        for signature in primfuse::operators() {
+        for signature in primfuse::host::operators() {
             let parameters = signature.parameters.iter().map(|parameter| {
                 Ok((parameter.name, crate::import::objects(py, parameter.default.as_slice())?))
             });

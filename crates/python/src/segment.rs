@@ -2,13 +2,14 @@
 
 use std::sync::OnceLock;
 
-use primfuse::{Access, Dynamic, ErrorKind, Function, Refusal, Tracing};
+use primfuse::ErrorKind;
+use primfuse::host::{Access, Dynamic, Function, Refusal, Tracing};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::call::Inputs;
-use crate::errors::exception;
+use crate::errors::torch_exception;
 use crate::import::{self, PlainCall};
 use crate::torch::Torch;
 
@@ -78,7 +79,7 @@ impl Segment {
                     let replacement = hand_back(call, error.message)?.unbind();
                     return self.replacement.get_or_init(|| replacement).bind(py).call1((arguments,));
                 }
-                Err(refusal) => return Err(exception(py, torch, refusal.error)),
+                Err(refusal) => return Err(torch_exception(py, torch, refusal.error)),
             }
         }
     }

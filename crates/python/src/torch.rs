@@ -2,7 +2,8 @@
 
 use std::ffi::c_void;
 
-use primfuse::{DType, Pool};
+use primfuse::DType;
+use primfuse::host::Pool;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -18,15 +19,17 @@ pub struct Torch {
     /// In the order of `DType::ALL`.
     dtypes: Vec<Py<PyAny>>,
     is_neg: Py<PyAny>,
+    from_numpy: Py<PyAny>,
     empty_strided: Py<PyAny>,
     reinterpret: Py<PyAny>,
     get_num_threads: Py<PyAny>,
     gomp_parallel: Option<usize>,
 }
 
+static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
+
 impl Torch {
     pub fn get(py: Python<'_>) -> PyResult<&'static Torch> {
-        static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         TORCH.get_or_try_init(py, || {
             let (torch, host) = (py.import("torch")?, py.import("primfuse._torch_host")?);
             let tensor = torch.getattr("Tensor")?;
@@ -38,12 +41,33 @@ impl Torch {
                 plain_types: host.getattr("PLAIN_TYPES")?.extract()?,
                 dtypes: dtypes.collect::<PyResult<_>>()?,
                 is_neg: tensor.getattr("is_neg")?.unbind(),
+                from_numpy: torch.getattr("from_numpy")?.unbind(),
                 empty_strided: host.getattr("empty_strided")?.unbind(),
                 reinterpret: host.getattr("reinterpret")?.unbind(),
                 get_num_threads: torch.getattr("get_num_threads")?.unbind(),
                 gomp_parallel: host.getattr("GOMP_PARALLEL")?.extract()?,
             })
         })
+    }
+
+    /// It does not import PyTorch, which may not even be installed.
+    pub fn if_imported(py: Python<'_>) -> PyResult<Option<&'static Torch>> {
+        if let Some(torch) = TORCH.get(py) {
+            return Ok(Some(torch));
+        }
+        let module = py.import("sys")?.getattr("modules")?.call_method1("get", ("torch",))?;
+        (!module.is_none()).then(|| Self::get(py)).transpose()
+    }
+
+    /// A tensor over the array's memory, whose elements are the bits of the dtype's.
+    #[allow(clippy::wrong_self_convention, reason = "it is named after torch.from_numpy")]
+    pub fn from_array<'py>(&self, array: Bound<'py, PyAny>, dtype: DType) -> PyResult<Bound<'py, PyAny>> {
+        let tensor = self.from_numpy.bind(array.py()).call1((array,))?;
+        if dtype == DType::BF16 {
+            tensor.call_method1("view", (&self.dtypes[dtype as usize],))
+        } else {
+            Ok(tensor)
+        }
     }
 
     /// Whether the object is a tensor, and not of a subclass that could give its memory another meaning.

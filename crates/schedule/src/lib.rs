@@ -7,6 +7,8 @@
 //! 5. `contraction` gives each sum of products its register tile, and packs its operands where that pays.
 //! 6. `nest` orders, merges and coalesces the loops within a tile, and picks the axis to vectorise.
 //!
+//! Before all that, a program with constant parameters can have its work on them taken out, by `freeze`.
+//!
 //! Sorts, and branches and loops over whole tensors, pass through as `routine`s, and fuse with nothing.
 //!
 //! No pass knows an operator by name, an instruction set or the number of threads. A plan is valid wherever
@@ -17,6 +19,7 @@ mod axes;
 mod body;
 mod contraction;
 mod cost;
+mod freeze;
 mod fuse;
 mod lower;
 mod materialize;
@@ -32,6 +35,7 @@ mod tile;
 
 pub use body::{Body, Combine, Expr, Operand, Reduction, Sink};
 pub use cost::of_elementwise as cost_of;
+pub use freeze::{Fold, FoldId, Folder, folding};
 pub use plan::{
     Address, Buffer, BufferId, Jam, Kernel, Loop, Nest, NestKind, Place, Plan, Routine, RoutineKind,
     Statement, Step,

@@ -41,7 +41,7 @@ fn mul(x: Tensor, #[unrounded] other: Tensor) -> Tensor {
     x * other
 }
 
-#[aten(div.Tensor, div.Scalar, true_divide.Tensor, pointwise = IntToFloat)]
+#[aten(div.Tensor, div.Scalar, pointwise = IntToFloat)]
 fn div(x: Tensor, #[unrounded] other: Tensor) -> Tensor {
     x / other
 }

@@ -3,6 +3,7 @@
 use super::matmul::contract;
 use super::prelude::*;
 use super::view::unsqueeze;
+use super::winograd;
 use crate::layout;
 use crate::shape::is_empty;
 use crate::sliding::{Slide, per_dim, slides};
@@ -46,6 +47,9 @@ impl Convolution {
     }
 
     fn output(&self, input: Tensor, weight: Tensor, extents: &[Size]) -> Tensor {
+        if self.groups == 1 && winograd::pays(&self.slides, weight, extents) {
+            return winograd::convolve(input, weight, &self.slides, extents);
+        }
         self.apply(input.windows(&self.slides, extents, 0), self.grouped(weight, 0))
     }
 

@@ -8,6 +8,7 @@ mod batch_norm;
 mod bessel;
 mod choice;
 mod compare;
+mod composite;
 mod convolution;
 mod copy;
 mod diagonal;
@@ -56,6 +57,7 @@ mod unpool;
 mod vector_norm;
 mod view;
 mod window;
+mod winograd;
 
 /// What operators are written with.
 mod prelude {

@@ -303,12 +303,31 @@ fn adaptive_max_pool(pool: &Pool) -> Result<[Tensor; 2]> {
         return Ok([x.dtype(), DType::I64].map(|dtype| Tensor::full(0, dtype, &shape)));
     }
     let dtype = index_dtype(&pool.extents.iter().product());
-    let positions = pool.flat(|n| {
-        let coordinates = Bins::table(&pool.extents[n], &pool.counts[n]).0.to(dtype);
-        let shape = replaced(&vec![Size::ONE; 2 * pool.rank() + 2], n + 1, coordinates.size(0));
-        coordinates.reshape(&replaced(&shape, pool.rank() + 2 + n, coordinates.size(1)))
-    });
-    let [values, indices] = pool.maxima(Bins::windows(pool.enter(x), &pool.counts), positions);
+    let (x, last) = (pool.enter(x), pool.rank() - 1);
+    // Pools some columns, which are the last dim's from `first` on.
+    let part = |first: Size, extent: Size, count: Size| {
+        let (extents, counts) = (replaced(&pool.extents, last, &extent), replaced(&pool.counts, last, count));
+        let positions = pool.flat(|n| {
+            let coordinates =
+                Bins::table(&extents[n], &counts[n]).0.to(dtype) + &(&first * i64::from(n == last));
+            let shape = replaced(&vec![Size::ONE; 2 * pool.rank() + 2], n + 1, coordinates.size(0));
+            coordinates.reshape(&replaced(&shape, pool.rank() + 2 + n, coordinates.size(1)))
+        });
+        pool.maxima(Bins::windows(x.slice(last + 1, &first, extent, 1), &counts), positions)
+    };
+    let (extent, count) = (&pool.extents[last], &pool.counts[last]);
+    let parts: Vec<[Tensor; 2]> = match count.as_const() {
+        // A few long bins are read as slices, where a table would be read lane by lane.
+        Some(count @ ..=8) if !extent.modulo(count).equals(0) && extent.exceeds(16 * count) => {
+            let start = |bin: i64| (extent * bin).floor_div(count);
+            (0..count)
+                .map(|bin| part(start(bin), (extent * (bin + 1)).ceil_div(count) - start(bin), Size::ONE))
+                .collect()
+        }
+        _ => vec![part(Size::ZERO, extent.clone(), count.clone())],
+    };
+    let [values, indices] =
+        [0, 1].map(|n| Tensor::concat(&Vec::from_iter(parts.iter().map(|own| own[n])), last + 1));
     Ok([pool.leave(values)?, pool.leave(indices.to(DType::I64))?])
 }
 

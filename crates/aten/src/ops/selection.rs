@@ -124,7 +124,7 @@ fn masked_select(x: Tensor, mask: Tensor) -> Result<Tensor> {
 
 /// Each position, as many times as `repeats` says there.
 #[aten(repeat_interleave.Tensor)]
-fn repeat_interleave(repeats: Tensor, output_size: Option<Size>) -> Result<Tensor> {
+fn repeated_positions(repeats: Tensor, output_size: Option<Size>) -> Result<Tensor> {
     ensure!(repeats.rank() == 1, Runtime, "repeats must be a vector");
     let (dtype, repeats) = (Promotion::Integers.apply(repeats.dtype())?, repeats.to(DType::I64));
     if repeats.is_empty() {

@@ -48,8 +48,9 @@ fn mvlgamma(x: Tensor, p: i64) -> Result<Tensor> {
     let x = x.to(Promotion::IntToFloat.apply(x.dtype())?);
     ensure!(p >= 1, Runtime, "p has to be greater than or equal to 1");
     let halves = Tensor::iota(DType::I32, p.into()).to(x.dtype()) * 0.5;
-    let terms = (x.unsqueeze(x.rank()) - halves).lgamma();
-    Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]) + p as f64 * (p - 1) as f64 / 4.0 * PI.ln()).contiguous())
+    let terms = (x.unsqueeze(x.rank()) - halves).rounded().lgamma().rounded();
+    Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]).rounded() + p as f64 * (p - 1) as f64 / 4.0 * PI.ln())
+        .contiguous())
 }
 
 #[aten(pointwise = Floats)]
@@ -120,7 +121,7 @@ fn logit_bounds(eps: Option<Scalar>, dtype: DType) -> (Tensor, Tensor, Tensor) {
 fn logit(x: Tensor, eps: Option<Scalar>) -> Tensor {
     let (low, high, bounded) = logit_bounds(eps, x.dtype());
     let x = bounded.select(x.lt(low).select(low, high.min(x)), x);
-    (x / (1 - x)).log()
+    (x / (1 - x).rounded()).rounded().log()
 }
 
 #[aten(pointwise = Floats)]

@@ -1,6 +1,9 @@
 //! Views, each with the operators that write a part back.
 
+use primfuse_ir::Extents;
+
 use super::prelude::*;
+use crate::limits::check_pieces;
 use crate::shape::{inserted, permuted, replaced, without, wrap_dim, wrap_dims};
 
 #[aten(alias, detach, lift_fresh, aliases)]
@@ -10,7 +13,7 @@ fn alias(x: Tensor) -> Tensor {
 }
 
 /// Fills in a size of -1.
-fn inferred(mut shape: Vec<Size>, numel: Size) -> Result<Vec<Size>> {
+pub fn inferred(mut shape: Vec<Size>, numel: Size) -> Result<Vec<Size>> {
     let invalid = error!(Runtime, "shape {:?} is invalid for {} elements", hints(&shape), numel.hint());
     if let Some(dim) = shape.iter().position(|extent| extent.equals(-1)) {
         let others: Size = without(&shape, &[dim]).iter().product();
@@ -285,7 +288,9 @@ fn select_backward(grad_output: Tensor, input_sizes: Vec<Size>, dim: i64, index:
 
 #[aten(unbind.int, aliases)]
 fn unbind(x: Tensor, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
-    (0..Range::along(x, dim)?.1.specialize()).map(|index| select(x, dim, index.into())).collect()
+    let count = Range::along(x, dim)?.1.specialize();
+    check_pieces(count)?;
+    (0..count).map(|index| select(x, dim, index.into())).collect()
 }
 
 #[aten(split_with_sizes, unsafe_split_with_sizes, aliases)]
@@ -317,6 +322,7 @@ fn split(x: Tensor, split_size: Size, #[default(0)] dim: i64) -> Result<Vec<Tens
         "split_size must be positive"
     );
     let whole = (&extent - 1).floor_div(&split_size).specialize().max(0);
+    check_pieces(whole)?;
     let mut sizes = vec![split_size.clone(); whole as usize];
     sizes.push(extent - split_size * whole);
     split_with_sizes(x, sizes, dim)
@@ -332,6 +338,8 @@ fn strided_layout(
     ensure!(shape.len() == strides.len(), Runtime, "there must be a stride for each dim");
     let negative = strides.iter().chain(&storage_offset).any(|step| step.less(0));
     ensure!(!negative, Runtime, "strides and the storage offset must not be negative");
+    let reaches = shape.iter().zip(&strides).map(|(extent, stride)| [extent.hint(), stride.hint()]);
+    reaches.chain(storage_offset.iter().map(|own| [1, own.hint()])).try_for_each(Extents::check_product)?;
     let offset = x.layout().offset + storage_offset.map_or(Size::ZERO, |offset| offset - x.storage_offset());
     Ok(Layout { shape, strides, offset })
 }

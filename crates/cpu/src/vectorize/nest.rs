@@ -38,6 +38,8 @@ impl Vectorizer<'_> {
         let identities = nest.body.reductions().flat_map(|reduction| &reduction.identity);
         let accumulators: usize = identities.map(|identity| 1 + usize::from(is_wide(identity.dtype()))).sum();
         let mut vectors = match weight * if wide_stores { 2 } else { 1 } {
+            // Finding a gathered row costs as much as a few of its vectors.
+            ..40 if accumulators == 1 && nest.body.bound_symbols().next().is_some() => 2 * MAX_UNROLL,
             ..40 => MAX_UNROLL,
             40..140 => 2,
             _ => 1,

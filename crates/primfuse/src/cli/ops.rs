@@ -136,7 +136,9 @@ fn as_python(default: &Argument) -> String {
         Argument::Text(text) => format!("{text:?}"),
         Argument::DType(dtype) => format!("torch.{dtype}"),
         Argument::List(list) => format!("[{}]", list.iter().map(as_python).collect::<Vec<_>>().join(", ")),
-        Argument::Input(_) | Argument::Result(_) => unreachable!("a default is a constant"),
+        Argument::Input(_) | Argument::Result(_) | Argument::Graph(_) => {
+            unreachable!("a default is a constant")
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Sink};
 
 /// The most terms in one running sum.
 const LONGEST_RUN: i64 = 768;
-const SHORTEST_RUN: i64 = 6;
+const SHORTEST_RUN: i64 = 7;
 /// Cycles for finding one coordinate of a row by division.
 const DIVISION: f64 = 10.0;
 

@@ -1,0 +1,84 @@
+//! An exported program as a Python callable.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use primfuse::Port;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::arrays::{self, Reader};
+use crate::errors::exception;
+use crate::structure;
+
+/// A model from `torch.export.save`. Call it as the model was called when it was exported.
+#[pyclass(frozen, module = "primfuse")]
+pub struct Program {
+    program: primfuse::Program,
+    has_own_threads: bool,
+}
+
+#[pymethods]
+impl Program {
+    #[new]
+    #[pyo3(signature = (path, *, threads = None))]
+    fn new(py: Python<'_>, path: PathBuf, threads: Option<i64>) -> PyResult<Self> {
+        let positive = |count: i64| usize::try_from(count).ok().and_then(NonZeroUsize::new);
+        let threads = threads
+            .map(|count| positive(count).ok_or_else(|| PyValueError::new_err("threads must be positive")));
+        let (threads, mut program) =
+            (threads.transpose()?, py.detach(|| primfuse::Program::load(path)).map_err(exception)?);
+        threads.into_iter().for_each(|threads| program.set_threads(threads));
+        Ok(Self { program, has_own_threads: threads.is_some() })
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    #[allow(unsafe_code)]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, signature, mut reader) = (args.py(), self.program.signature(), Reader::default());
+        let leaves = signature.inputs.iter().zip(structure::bind(&signature.arguments, args, kwargs)?);
+        // SAFETY: the views end with the run, before the reader does.
+        let inputs =
+            leaves.map(|(port, leaf)| leaf.map(|object| unsafe { reader.value(port, object) }).transpose());
+        let inputs = inputs.collect::<PyResult<Vec<_>>>()?;
+        let pool = reader.torch.filter(|_| !self.has_own_threads).map(|torch| torch.pool(py)).transpose()?;
+        let outputs = py.detach(move || self.program.run_on(&inputs, pool)).map_err(exception)?;
+        let mut leaves =
+            outputs.into_values().into_iter().map(|value| arrays::output(py, value, reader.torch));
+        structure::unflatten(py, &signature.results, &mut leaves)
+    }
+
+    /// Each input's name, and what it has to be.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        described(py, &self.program.signature().inputs)
+    }
+
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        described(py, &self.program.signature().outputs)
+    }
+
+    /// Gives the buffers that calls have changed the contents that they have in the file.
+    fn reset(&self, py: Python<'_>) {
+        py.detach(|| self.program.reset());
+    }
+
+    /// Makes the random numbers of the calls that follow repeatable.
+    fn seed(&self, seed: i64) {
+        self.program.seed(seed);
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.program)
+    }
+}
+
+fn described<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Bound<'py, PyDict>> {
+    pyo3::types::IntoPyDict::into_py_dict(ports.iter().map(|port| (&port.name, port.kind.to_string())), py)
+}

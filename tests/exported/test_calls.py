@@ -1,0 +1,188 @@
+"""Calling a loaded program from Python: arguments, results and refusals."""
+
+import collections
+import dataclasses
+import pickle
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import architectures
+import numpy
+import primfuse
+import pytest
+import torch
+from saving import Calling, loaded, save
+from torch import nn
+from torch.export import Dim
+from torch.utils._pytree import _register_namedtuple
+
+Pair = collections.namedtuple("Pair", ["first", "second"])
+_register_namedtuple(Pair, serialized_type_name="tests.Pair")
+
+
+@dataclasses.dataclass
+class Box:
+    inside: torch.Tensor
+
+
+torch.export.register_dataclass(Box, serialized_type_name="tests.Box")
+
+
+class Nested(nn.Module):
+    def forward(self, x, pair, *rest, table, mode="sum", **others):
+        total = x + pair.second + rest[0][1] + table["b"][0] + others["box"].inside
+        return {"total": total, 3: [x.shape[0], (None, 2.5)], "pair": Pair(x, pair.first), "box": Box(-x)}
+
+
+def nested_arguments(make):
+    x = [make([n, n + 1.0]) for n in range(8)]
+    return (x[0], Pair(x[1], x[2]), [x[3], x[4]]), {
+        "table": {"a": x[5], "b": [x[6]]},
+        "mode": "sum",
+        "box": Box(x[7]),
+    }
+
+
+def test_nested_and_keyword_arguments_and_results():
+    args, kwargs = nested_arguments(torch.tensor)
+    program = loaded(Nested(), *args, kwargs=kwargs)
+    assert (
+        list(program.inputs)
+        == "x pair.first pair.second rest_0.0 rest_0.1 table.a table.b.0 mode box.inside".split()
+    )
+    for make, kind in [(torch.tensor, torch.Tensor), (numpy.float32, numpy.ndarray), (list, numpy.ndarray)]:
+        (x, pair, rest), kwargs = nested_arguments(make)
+        kwargs["table"] = dict(reversed(kwargs["table"].items()))
+        for results in (program(x, pair, rest, **kwargs), program(**kwargs, rest_0=rest, pair=pair, x=x)):
+            assert type(results) is dict and type(results["total"]) is kind
+            assert results["total"].tolist() == [19, 24] and results[3] == [2, (None, 2.5)]
+            assert results["pair"].second.tolist() == [1, 2] and results["box"].inside.tolist() == [0, -1]
+
+    for change, error, message in [
+        ({"mode": "mean"}, ValueError, 'is "mean", but the program takes "sum"'),
+        ({"table": {"a": x}}, ValueError, "`table` is not nested as it was"),
+        ({"x": x}, TypeError, "`x` is given twice"),
+        ({"other": 1}, TypeError, "no argument `other`. The program takes: x, pair"),
+    ]:
+        with pytest.raises(error, match=message):
+            program(x, pair, rest, **kwargs | change)
+    with pytest.raises(TypeError, match="`pair.first` is missing"):
+        program(x)
+
+
+def test_hugging_face_outputs_keep_their_fields():
+    bert = architectures.bert().model.eval()
+    inputs = dict(zip(["input_ids", "attention_mask"], architectures.padded_tokens(2, 9), strict=True))
+    results, expected = loaded(bert, kwargs=inputs)(**inputs), bert(**inputs)
+    assert list(results) == ["last_hidden_state", "pooler_output"]
+    torch.testing.assert_close([results.pooler_output, results[0]], [expected.pooler_output, expected[0]])
+    assert list(pickle.loads(pickle.dumps(results))) == list(results)
+
+
+@pytest.fixture(scope="module")
+def doubling():
+    dims = [({0: Dim("rows"), 1: Dim("columns")},)]
+    return loaded(Calling(lambda _, x: x.view(-1) * 2), torch.ones(2, 3), dynamic_shapes=dims)
+
+
+def test_arrays_in_any_layout(doubling):
+    x = numpy.arange(24, dtype=numpy.float32).reshape(4, 6)
+    unaligned = numpy.frombuffer(b"." + x.tobytes(), numpy.float32, offset=1).reshape(4, 6)
+    broadcast = numpy.broadcast_to(x[0], (3, 6))
+    for own in (x, x.T, x[1:, ::2], x[::-1], x.astype(">f4"), unaligned, broadcast, x[:0], numpy.ma.array(x)):
+        assert doubling(own).tolist() == (numpy.asarray(own).ravel() * 2).tolist()
+    for own in (torch.tensor(x).T, nn.Parameter(torch.tensor(x)), torch._neg_view(torch.tensor(x))):
+        assert doubling(own).equal(own.flatten() * 2)
+
+
+def test_inputs_are_not_copied_and_a_write_is_never_lost():
+    program = loaded(Calling(lambda _, x, y: x.add_(y).sum()), torch.ones(4), torch.ones(4))
+    array, tensor, ones = numpy.zeros(8, numpy.float32), torch.zeros(4), numpy.ones(4, numpy.float32)
+    program(array[::2], ones), program(tensor, ones)
+    assert array.tolist() == [1, 0] * 4 and tensor.tolist() == [1] * 4
+    for own in (array[::-2], [0, 0, 0, 0], numpy.broadcast_to(ones, (4,))):
+        with pytest.raises(ValueError, match="writes to the input `args_0`"):
+            program(own, ones)
+    with pytest.raises(ValueError, match="shares memory with another"):
+        program(array[:4], array[2:6])
+
+
+def test_wrong_inputs(doubling):
+    for x, error, message in [
+        (numpy.ones((2, 3)), TypeError, r"is float64\[2, 3\].*Convert it to float32"),
+        (numpy.ones((2, 3), numpy.complex64), TypeError, "is complex64. Convert it to float32"),
+        (torch.ones(2, 3, device="meta"), TypeError, "must be a dense CPU tensor"),
+        (numpy.ones(3, numpy.float32), ValueError, r"has shape \[3\]"),
+        ("text", TypeError, "must be an array"),
+    ]:
+        with pytest.raises(error, match=message):
+            doubling(x)
+
+
+def test_threads_share_a_program():
+    layer = nn.Linear(256, 256)
+    program = loaded(layer, torch.ones(2, 256), dynamic_shapes=[{0: Dim("rows")}])
+    inputs = [torch.randn(rows, 256) for rows in range(1, 200)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: torch.from_numpy(program(x.numpy())), inputs))
+    torch.testing.assert_close(results, list(map(layer, inputs)))
+
+
+def test_numpy_alone_is_enough_and_the_file_may_be_renamed(tmp_path):
+    path = save(tmp_path / "model.pt2", Calling(lambda _, x: (x + 1, x.sum())), torch.ones(2))
+    script = """
+import sys
+sys.modules["torch"] = None
+import numpy, primfuse
+print(primfuse.load(sys.argv[1])(numpy.float32([1, 2])))
+"""
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, path.rename(tmp_path / "öther name")], text=True
+    )
+    assert output == "(array([2., 3.], dtype=float32), array(3., dtype=float32))\n"
+
+
+class Exploding:
+    def __reduce__(self):
+        return pytest.fail, ("something was unpickled",)
+
+
+def zip_of(*names):
+    """The layout of a file that would take an older PyTorch or a C++ compiler to write."""
+
+    def write(path):
+        with zipfile.ZipFile(path, "w") as archive:
+            for name in names:
+                archive.writestr(f"model/{name}", "")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: torch.save(Exploding(), path), "a torch.save checkpoint"),
+        (lambda path: torch.save(Exploding(), path, _use_new_zipfile_serialization=False), "a pickle"),
+        (zip_of("data.pkl", "code/__torch__.py", "constants.pkl"), "a TorchScript model"),
+        (zip_of("archive_format", "data/aotinductor/model/model.wrapper.so"), "an AOTInductor package"),
+    ],
+)
+def test_other_files_of_pytorchs_are_named(write, message, tmp_path):
+    write(tmp_path / "model.pt2")
+    with pytest.raises(ValueError, match=rf"it is {message}.*torch\.export\.save"):
+        primfuse.load(tmp_path / "model.pt2")
+
+
+def test_loading_lists_all_that_is_missing(tmp_path):
+    def function(_, x):
+        with torch.no_grad():
+            return torch.linalg.inv(x), torch.linalg.det(x)
+
+    with pytest.raises(primfuse.UnsupportedOperator, match=r"linalg_det\.default, aten\.linalg_inv\.default"):
+        loaded(Calling(function), torch.eye(2))
+    with pytest.raises(primfuse.UnsupportedOperator, match="has no data"):
+        loaded(nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta"))
+    with pytest.raises(FileNotFoundError, match="absent.pt2"):
+        primfuse.load(tmp_path / "absent.pt2")
