@@ -73,7 +73,8 @@ class Case:
             is_number = tensor.dim() == 0 and tensor.dtype is torch.float64 and tensor.is_cpu
             return tensor.dtype, layout, tensor.requires_grad, tensor.item() if is_number else None
 
-        return repr((id(self.function), tree_map_only(Tensor, describe, (self.args, self.kwargs))))
+        function = getattr(self.function, "function", self.function)
+        return repr((id(function), tree_map_only(Tensor, describe, (self.args, self.kwargs))))
 
     def __str__(self) -> str:
         def show(tensor: Tensor) -> str:

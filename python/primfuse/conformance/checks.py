@@ -134,7 +134,12 @@ def _spread(cases: list[Case], seed: str) -> Iterator[int]:
 
 
 def expectations(
-    entry: Entry, dtype: torch.dtype, check: str, limit: int | None, only: Collection[int] | None
+    entry: Entry,
+    dtype: torch.dtype,
+    check: str,
+    limit: int | None,
+    only: Collection[int] | None,
+    adapt: Callable[[Case], Case] | None = None,
 ) -> Iterator[Expectation]:
     """At most `limit` cases, or those numbered `only`. A case has the same number whatever the choice."""
     cases = CHECKS[check].candidates(entry, dtype)
@@ -142,5 +147,5 @@ def expectations(
         numbers = iter(sorted(number for number in only if number < len(cases)))
     else:
         numbers = _spread(cases, f"{entry.full_name} {dtype} {check}") if limit else iter(range(len(cases)))
-    tried = (Expectation.of(number, cases[number]) for number in numbers)
+    tried = (Expectation.of(number, adapt(cases[number]) if adapt else cases[number]) for number in numbers)
     return itertools.islice(filter(CHECKS[check].applies, tried), limit if only is None else None)

@@ -11,7 +11,7 @@ import torch
 from torch._dynamo.exc import InvalidBackend
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from primfuse.conformance import expected, report
+from primfuse.conformance import expected, exporting, report
 from primfuse.conformance.checks import CHECKS
 from primfuse.conformance.dtypes import BY_NAME
 from primfuse.conformance.entries import ENTRIES, dtypes_of
@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         "python -m primfuse.conformance", description="Holds a torch.compile backend to eager on op_db."
     )
     add = parser.add_argument
-    add("--backend", default="primfuse", metavar="NAME", help="any backend of torch.compile")
+    add("--backend", default="primfuse", metavar="NAME", help="any backend of torch.compile, or pt2")
     add("--ops", nargs="+", default=["*"], metavar="ENTRY", help="names or patterns, such as 'special.*'")
     add("--dtypes", nargs="+", default=_USUAL_DTYPES, choices=BY_NAME, metavar="DTYPE", help="%(choices)s")
     add("--checks", nargs="+", default=list(CHECKS), choices=CHECKS, metavar="CHECK", help="%(choices)s")
@@ -107,7 +107,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     try:
-        torch._dynamo.lookup_backend(options.backend)
+        if options.backend != exporting.PRIMFUSE:
+            torch._dynamo.lookup_backend(options.backend)
     except InvalidBackend:
         parser.error(f"torch.compile has no backend {options.backend!r}")
     if unknown := [pattern for pattern in options.ops if not _matching(pattern)]:

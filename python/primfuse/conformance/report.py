@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from primfuse.conformance import exporting
 from primfuse.conformance.checks import CHECKS
 from primfuse.conformance.dtypes import BY_NAME
 from primfuse.conformance.expected import ExpectedFailure
@@ -61,7 +62,9 @@ def _share(members: Sequence[Result]) -> str:
 
 def summary(results: Results) -> str:
     """Entries by status, for each check and dtype."""
-    others = [status for status in Status if status not in (Status.EMPTY, *_PASSED)]
+    # Only a loaded program has nothing to fall back on.
+    absent = Status.FALLBACK if results.backend == exporting.PRIMFUSE else Status.UNSUPPORTED
+    others = [status for status in Status if status not in (Status.EMPTY, absent, *_PASSED)]
     rows = []
     for (check, dtype), members in _grouped(results).items():
         counts = Counter(result.status for result in members)

@@ -15,6 +15,7 @@ class Status(enum.StrEnum):
     REFUSED = "refused"
     NATIVE = "native"
     FALLBACK = "fallback"
+    UNSUPPORTED = "unsupported"
     MISTRACED = "mistraced"
     UNTRACEABLE = "untraceable"
     RAISED = "raised"

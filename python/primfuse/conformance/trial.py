@@ -9,6 +9,8 @@ from typing import TypeVar
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
 
+from primfuse import UnsupportedOperator
+from primfuse.conformance import exporting
 from primfuse.conformance.case import Case, Outcome
 from primfuse.conformance.checks import Expectation
 from primfuse.conformance.compiling import Batch
@@ -16,11 +18,10 @@ from primfuse.conformance.distribution import DRAWS, distribution_fault, draw_of
 from primfuse.conformance.judge import Judgement, judge
 from primfuse.conformance.results import Status, Verdict
 
-# It traces as other backends do and then runs ATen's kernels, so its faults are PyTorch's.
-_TRACING_ALONE = "aot_eager"
 _CASES_IN_A_GRAPH = 32
 
 _T = TypeVar("_T")
+_AnyBatch = Batch | exporting.ExportedBatch
 
 
 @dataclasses.dataclass
@@ -31,7 +32,7 @@ class _Run:
 
 
 class _Raised(Exception):
-    def __init__(self, error: Exception, batch: Batch) -> None:
+    def __init__(self, error: Exception, batch: _AnyBatch) -> None:
         self.error = error.inner_exception if isinstance(error, BackendCompilerFailed) else error
         self.reached_backend = batch.reached_backend
         self.while_compiling = batch.runs == 0
@@ -41,7 +42,7 @@ class _Raised(Exception):
         return f"{type(self.error).__name__}: " + "\n  ".join(line[:400] for line in lines[:4])
 
 
-def _judge_random(batch: Batch, cases: Sequence[Case], eager: Sequence[Outcome]) -> list[Judgement]:
+def _judge_random(batch: _AnyBatch, cases: Sequence[Case], eager: Sequence[Outcome]) -> list[Judgement]:
     """By metadata, by repeating a seed, and by distribution."""
     torch.default_generator.manual_seed(1)
     first = batch.run(cases)
@@ -86,7 +87,8 @@ class Trial:
         places = defaultdict(list)
         for expected in group:
             places[expected.number if expected.is_random else expected.case.outline()].append(expected)
-        batch = Batch([place[0].case for place in places.values()], backend, self.dynamic)
+        kind = exporting.ExportedBatch if self.backend == exporting.PRIMFUSE else Batch
+        batch = kind([place[0].case for place in places.values()], backend, self.dynamic)
         runs = {}
         for turn in range(max(map(len, places.values()))):
             current = [place[min(turn, len(place) - 1)] for place in places.values()]
@@ -105,8 +107,11 @@ class Trial:
         return runs
 
     def _tracing_alone(self, group: Sequence[Expectation]) -> dict[int, _Run] | _Raised:
+        """Traces as the backend does and then runs ATen's kernels, so that any fault is PyTorch's."""
         try:
-            return self._attempt(group, _TRACING_ALONE)
+            return self._attempt(
+                group, exporting.PYTORCH if self.backend == exporting.PRIMFUSE else "aot_eager"
+            )
         except _Raised as raised:
             return raised
 
@@ -119,6 +124,9 @@ class Trial:
             raised = error
         else:
             yield from self._blame(group, runs)
+            return
+        if isinstance(raised.error, UnsupportedOperator):
+            yield from (Verdict([own.number], Status.UNSUPPORTED, str(raised)) for own in group)
             return
         explained = False
         for part in split(group) if len(group) > 1 else []:

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 
 import torch
 
+from primfuse.conformance import exporting
 from primfuse.conformance.checks import CHECKS, Expectation, expectations
 from primfuse.conformance.compiling import tune_for_tracing
 from primfuse.conformance.dtypes import BY_NAME
@@ -51,7 +52,8 @@ def _run(task: Task, backend: str, connection: Connection) -> None:
     # Autograd refuses all work if it ran before the fork. That must not pass for eager's refusal of a case.
     torch.ones((), requires_grad=True).neg().backward()
     entry, dtype, check = task.key
-    chosen = list(expectations(ENTRIES[entry], BY_NAME[dtype], check, task.limit, task.only))
+    adapt = exporting.as_exported if backend == exporting.PRIMFUSE else None
+    chosen = list(expectations(ENTRIES[entry], BY_NAME[dtype], check, task.limit, task.only, adapt))
     connection.send(Chosen([expected.number for expected in chosen]))
     for verdict in Trial(backend, CHECKS[check].dynamic, announce).verdicts(chosen):
         connection.send(verdict)
