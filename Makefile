@@ -27,8 +27,12 @@ conformance: build
 	$(CONFORMANCE) --json target/conformance.json --page docs/coverage.md $(ARGS)
 
 bench: build
+	@$(DEVELOP) --extras bench
+	cargo build --release --bin primfuse
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/models.py
+	$(BIN)/python benchmarks/exported.py
+	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/matmul.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/generation.py

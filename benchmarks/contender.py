@@ -7,6 +7,7 @@ from typing import Any
 
 import dropout
 import primfuse
+import runtimes
 import torch
 from primfuse._lowering import Lowering
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -32,6 +33,8 @@ def compiled(function: Function, contender: str, **settings: Any) -> Function:
         return function
     if contender == "primfuse_direct":
         return _direct(function)
+    if contender in runtimes.LOADERS:
+        return runtimes.exported(function, contender)
     if contender == "frozen":
         # Dynamo reads this too, so it cannot be one of the backend's options.
         importlib.import_module("torch._inductor.config").freezing = not torch.is_grad_enabled()
@@ -82,7 +85,7 @@ def prepare(workload: Workload, contender: str) -> Start:
     # Inductor's long sums are less accurate than eager's, which is no reason not to time it.
     slack = 4 if is_primfuse else 64
     if not dropout.is_used(problem):
-        check(problem, upstream, outputs + gradients, slack)
+        check(problem, upstream, list(map(torch.as_tensor, outputs + gradients)), slack)
     else:
         dropout.check_draws(problem, _step)
         # This takes a second compilation, which is too slow for the peers.

@@ -89,9 +89,11 @@ def print_machine() -> None:
         print("This processor has AVX-512, and PyTorch was held to AVX2.")
 
 
-def main(suite: Sequence[Workload], description: str | None) -> None:
+def main(
+    suite: Sequence[Workload], description: str | None, contenders: Sequence[str] = CONTENDERS
+) -> dict[str, Row]:
     workloads = {workload.__name__: workload for workload in suite}
-    args = argument_parser(description, list(workloads)).parse_args()
+    args = argument_parser(description, list(workloads), contenders).parse_args()
     with started(args.contenders, args.inductor_cache) as processes:
         rows = {name: measure(name, workloads[name], processes) for name in args.only}
 
@@ -102,6 +104,7 @@ def main(suite: Sequence[Workload], description: str | None) -> None:
     print(table(rows, list(processes)))
     if any(len(row) < len(processes) for row in rows.values()):
         sys.exit("Some workloads failed.")
+    return rows
 
 
 def measure(
