@@ -197,8 +197,11 @@ impl Expander<'_> {
         let panel_width = panel_width(&lanes, tile);
         let has_panels = (0..2).any(|factor| packs[factor] && varies[factor]);
         let panels = has_panels.then(|| self.cut_into_panels(&mut lanes, panel_width)).flatten();
-        let next_panel = NextPanel::new(&self.own, shared, &lanes, &whole_width, self.tensors, self.axes)
-            .filter(|_| self.packs_each_tile);
+        let next_panel = match self.packs_each_tile {
+            true => NextPanel::new(&self.own, shared, &lanes, &whole_width, self.tensors, self.axes),
+            false if packs[shared] => None,
+            false => NextPanel::in_place(&self.own, shared, &lanes, self.tensors, self.axes),
+        };
         for factor in (0..2).filter(|&factor| packs[factor]) {
             if varies[factor] {
                 self.pack_panels(factor, panels.as_ref(), &lanes, panel_width);

@@ -43,9 +43,17 @@ impl Contraction {
         (is_uncached(from, tensors, axes) && is_contiguous)
             .then_some(Expr::Prefetch(Address { buffer: from.buffer, offset }))
     }
+
+    /// The element `step` after the first of the current panel.
+    fn after_panel(&self, from: &Address, lanes: &Loop, step: Size) -> Address {
+        let is_inner =
+            |symbol| symbol == lanes.counter || self.reduced.iter().any(|term| term.counter == symbol);
+        let first = from.offset.substitute(&|symbol| is_inner(symbol).then_some(Size::ZERO));
+        Address { buffer: from.buffer, offset: first + step }
+    }
 }
 
-/// The part of a factor that the next tile will pack into the place of the current panel.
+/// The part of a factor that takes the place of the current panel.
 pub(super) struct NextPanel {
     start: Address,
     lanes: i64,
@@ -73,11 +81,26 @@ impl NextPanel {
             }
             _ => return None,
         };
-        let is_inner =
-            |symbol| symbol == lanes.counter || own.reduced.iter().any(|term| term.counter == symbol);
-        let offset = from.offset.substitute(&|symbol| is_inner(symbol).then_some(Size::ZERO)) + step;
+        let start = own.after_panel(from, lanes, step);
         let lanes = axes.hint(&axes.upper_bound(width)).min(axes.hint(&lanes.extent));
-        Some(NextPanel { start: Address { buffer: from.buffer, offset }, lanes, row })
+        Some(NextPanel { start, lanes, row })
+    }
+
+    /// For a factor that lies in panels already, and is read where it lies.
+    pub fn in_place(
+        own: &Contraction,
+        factor: usize,
+        lanes: &Loop,
+        tensors: &Tensors,
+        axes: &Axes,
+    ) -> Option<NextPanel> {
+        let from = own.factors[factor].loads().next().filter(|from| is_uncached(from, tensors, axes))?;
+        let (width, terms) = (lanes.extent.as_const()?, volume(&own.reduced, axes));
+        let step_of = |own: &Loop| from.offset.stride_along(own.counter);
+        let is_panel = step_of(lanes)? == Size::ONE
+            && own.reduced.iter().any(|term| step_of(term) == Some(width.into()));
+        let step = own.side(factor).last().map_or(Some((width * terms).into()), step_of)?;
+        is_panel.then(|| NextPanel { start: own.after_panel(from, lanes, step), lanes: width, row: None })
     }
 
     /// Each register tile asks for its share, spread evenly over its terms.

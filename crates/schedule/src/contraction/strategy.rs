@@ -14,6 +14,8 @@ const TRANSPOSE: f64 = 0.35;
 const GATHER: f64 = 1.0;
 /// Elements this far apart share too few sets of the cache to be read many times where they lie.
 pub(super) const FAR: i64 = 128;
+/// Elements this far apart lie in different lines of the cache.
+const LINE: i64 = 16;
 /// With no more rows than this, a copy would cost more than it saves.
 pub(super) const FEW_ROWS: i64 = 12;
 /// A factor with fewer elements stays in a near cache however they lie.
@@ -93,8 +95,8 @@ impl Contraction {
             let loops = self.loops_of(number);
             let elements = volume(&loops, axes);
             let converts = factor.exprs.iter().any(|expr| matches!(expr, Expr::Apply(..)));
-            let is_far = self.reduced.iter().all(|own| stride(factor, own.counter, axes) >= FAR)
-                && !self.reduced.is_empty();
+            let nearest = self.reduced.iter().map(|own| stride(factor, own.counter, axes)).min().unwrap_or(0);
+            let is_far = nearest >= FAR;
             let (must, pays, copies) = if varies[number] {
                 let is_large = terms * width * self.dtype().bytes() as i64 > RESIDENT_BYTES;
                 let is_cached = factor.loads().all(|from| tensors[from.buffer].place == Place::Temporary)
@@ -119,7 +121,7 @@ impl Contraction {
             let for_element = match (must, has_rows) {
                 (true, true) => TRANSPOSE,
                 (true, false) => GATHER,
-                _ if pays || is_far => COPY,
+                _ if pays || is_far || !varies[number] && nearest >= LINE => COPY,
                 _ => 0.0,
             };
             cycles += (elements * copies) as f64 * for_element * parts;
