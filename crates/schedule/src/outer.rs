@@ -16,6 +16,8 @@ const LARGEST_BLOCK: i64 = 32 * 1024;
 const STREAM: i64 = 1024;
 /// Fewer independent tiles than this do not keep threads busy.
 const FEWEST_TILES: i64 = 8;
+/// Threads that took shorter pieces of each row would fetch each other's lines.
+const SHORTEST_ROW: i64 = 256;
 const ROOM_TO_GROW: i64 = 16;
 
 /// A contraction needs about this much of each side in a tile to fill its registers.
@@ -118,7 +120,11 @@ impl Outline {
 
     /// Into how many tiles it can be cut without losing speed.
     fn tiles(&self, axes: &Axes, outer: &[Axis]) -> Size {
-        let Some(sides) = &self.sides else { return axes.volume(outer) };
+        let Some(sides) = &self.sides else {
+            let cuts_rows =
+                self.reduced.is_empty() && self.axes.len() > 1 && *outer == self.axes[self.axes.len() - 1..];
+            return axes.volume(outer).ceil_div(if cuts_rows { SHORTEST_ROW } else { 1 });
+        };
         let parts = [&sides[0], &sides[1], &self.reduced];
         let others = axes.volume(outer.iter().filter(|axis| !parts.iter().any(|part| part.contains(axis))));
         let pieces = |part: &&Vec<Axis>| {

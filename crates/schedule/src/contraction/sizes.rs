@@ -44,7 +44,10 @@ fn row_major_sides(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axe
             return false;
         };
         let is_row = |element| {
-            axes.resolve(&tensors.address(element).offset).stride_along(innermost) == Some(Size::ONE)
+            let offset = axes.resolve(&tensors.address(element).offset);
+            let follows = |&term: &Axis| offset.stride_along(term).as_ref() == Some(axes.extent(innermost));
+            let is_in_panels = side.len() > 1 && stage.reduced.iter().any(follows);
+            offset.stride_along(innermost) == Some(Size::ONE) && !is_in_panels
         };
         stage.body.loads().any(is_row)
     })
