@@ -49,8 +49,8 @@ fn mvlgamma(x: Tensor, p: i64) -> Result<Tensor> {
     ensure!(p >= 1, Runtime, "p has to be greater than or equal to 1");
     let halves = Tensor::iota(DType::I32, p.into()).to(x.dtype()) * 0.5;
     let terms = (x.unsqueeze(x.rank()) - halves).rounded().lgamma().rounded();
-    Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]).rounded() + p as f64 * (p - 1) as f64 / 4.0 * PI.ln())
-        .contiguous())
+    let constant = Scalar::of((p as f64 * (p - 1) as f64 / 4.0 * PI.ln()).into()).cast(x.dtype())?.rounded();
+    Ok((terms.sum(&[x.rank()]).squeeze(&[x.rank()]).rounded() + constant).contiguous())
 }
 
 #[aten(pointwise = Floats)]
