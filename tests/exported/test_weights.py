@@ -120,3 +120,11 @@ def test_a_file_of_over_four_gibibytes(tmp_path):
     torch.export.save(torch.export.export(model, (torch.tensor([0, 1]),)), tmp_path / "model.pt2")
     assert (tmp_path / "model.pt2").stat().st_size > 2**32
     assert primfuse.load(tmp_path / "model.pt2")([len(table) - 1, 3]).tolist() == [7 * 1024 + 5, 5]
+
+
+@pytest.mark.parametrize("length", range(1, 14))
+def test_the_saved_name_may_have_any_length(tmp_path, length):
+    """It begins each entry's name, and so moves the zip directory's records."""
+    model, x = nn.Linear(2, 2), torch.ones(2)
+    program = primfuse.load(save(tmp_path / f"{'m' * length}.pt2", model, x))
+    torch.testing.assert_close(program(x), model(x))

@@ -44,7 +44,11 @@ def check_compiled(cases, **settings):
 
 
 def _opened(result, like):
-    return [_opened(result[n], own) for n, own in enumerate(like)] if isinstance(like, list | tuple) else result.node
+    return (
+        [_opened(result[n], own) for n, own in enumerate(like)]
+        if isinstance(like, list | tuple)
+        else result.node
+    )
 
 
 def _lowered(operator, args, kwargs, like, is_input, dynamic):

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// Each has the overloads of the original, and an in-place form if that has one.
 #[rustfmt::skip]
-const PACKETS: [(&str, &str); 47] = [
+const PACKETS: [(&str, &str); 46] = [
     ("absolute", "abs"), ("arccos", "acos"), ("arccosh", "acosh"), ("arcsin", "asin"), ("arcsinh", "asinh"),
     ("arctan", "atan"), ("arctan2", "atan2"), ("arctanh", "atanh"), ("clip", "clamp"), ("concat", "cat"),
     ("concatenate", "cat"), ("divide", "div"), ("fix", "trunc"), ("ger", "outer"), ("greater", "gt"),
@@ -15,7 +15,7 @@ const PACKETS: [(&str, &str); 47] = [
     ("special_gammainc", "igamma"), ("special_gammaincc", "igammac"), ("special_gammaln", "lgamma"),
     ("special_i0", "i0"), ("special_log1p", "log1p"), ("special_logit", "logit"), ("special_logsumexp", "logsumexp"),
     ("special_multigammaln", "mvlgamma"), ("special_polygamma", "polygamma"), ("special_psi", "digamma"),
-    ("special_round", "round"), ("special_sinc", "sinc"), ("special_xlogy", "xlogy"), ("subtract", "sub"),
+    ("special_sinc", "sinc"), ("special_xlogy", "xlogy"), ("subtract", "sub"),
     ("swapdims", "swapaxes"), ("true_divide", "div"),
 ];
 

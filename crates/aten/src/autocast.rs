@@ -16,9 +16,9 @@ const WIDENED: &str = "adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary
     binary_cross_entropy_with_logits cdist cosine_embedding_loss cross_entropy_loss fractional_max_pool2d \
     fractional_max_pool3d grid_sampler grid_sampler_2d grid_sampler_3d hinge_embedding_loss huber_loss kl_div l1_loss \
     margin_ranking_loss max_pool3d max_unpool2d max_unpool3d mse_loss multi_margin_loss multilabel_margin_loss \
-    multilabel_margin_loss_forward nanquantile nll_loss nll_loss2d poisson_nll_loss prod quantile reflection_pad1d \
-    reflection_pad2d replication_pad1d replication_pad2d replication_pad3d smooth_l1_loss soft_margin_loss trace \
-    triplet_margin_loss";
+    multilabel_margin_loss_forward nanquantile nll_loss nll_loss2d nll_loss_nd poisson_nll_loss prod quantile \
+    reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d replication_pad3d smooth_l1_loss \
+    soft_margin_loss trace triplet_margin_loss";
 /// These compute in float32 if any argument is, and otherwise in the block's dtype.
 const PROMOTED: &str = "cat index_copy stack";
 

@@ -19,8 +19,11 @@ pub fn written_inputs(graph: &Graph) -> BTreeSet<usize> {
         written.extend(targets(call, overload).into_iter().flat_map(|target| sources(target, &shared)));
         let aliased: Vec<&Argument> = match overload {
             Some(overload) if !overload.aliases() => Vec::new(),
-            // Further tensors only lend their sizes or their dtypes.
-            Some(_) => call.arguments().take(1).chain(outs(call, overload)).collect(),
+            // Further tensors only lend their sizes or their dtypes. An equation comes before its operands.
+            Some(_) => {
+                let first = call.arguments().find(|own| !matches!(own, Argument::Text(_)));
+                first.into_iter().chain(outs(call, overload)).collect()
+            }
             None => call.arguments().collect(),
         };
         shared.push(aliased.into_iter().flat_map(|argument| sources(argument, &shared)).collect());

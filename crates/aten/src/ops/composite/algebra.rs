@@ -22,6 +22,9 @@ fn inner(x: Tensor, other: Tensor) -> Result<Tensor> {
 #[aten]
 fn tensordot(x: Tensor, other: Tensor, dims_self: Vec<i64>, dims_other: Vec<i64>) -> Result<Tensor> {
     ensure!(dims_self.len() == dims_other.len(), Runtime, "both lists of dims must have one length");
+    // A sum over every dim is no matrix product in eager.
+    let is_product = dims_self.len() < x.rank().max(other.rank());
+    let [x, other] = [x, other].map(|own| if is_product { crate::autocast::lowered(own) } else { own });
     ensure!(x.dtype() == other.dtype(), Runtime, "the factors must have the same dtype");
     let summed = [wrap_dims(&dims_self, x.rank())?, wrap_dims(&dims_other, other.rank())?];
     let kept = [x.rank(), other.rank()];

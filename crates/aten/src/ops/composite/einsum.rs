@@ -44,7 +44,9 @@ fn aligned(mut x: Tensor, mut own: Vec<Label>, order: &[Label]) -> Result<Tensor
     let dims: Vec<Option<usize>> =
         order.iter().map(|label| own.iter().position(|each| each == label)).collect();
     let shape: Vec<Size> = dims.iter().map(|dim| dim.map_or(Size::ONE, |dim| x.size(dim))).collect();
-    Ok(x.permute(&dims.into_iter().flatten().collect::<Vec<_>>()).reshape(&shape))
+    // A lone operand's result stays a view of it.
+    let permuted = call!(permute(x, dims.into_iter().flatten().collect::<Vec<_>>()));
+    Ok(if permuted.rank() == order.len() { permuted } else { permuted.reshape(&shape) })
 }
 
 /// The product of two aligned factors, summed over the dims from `first` on that none of the `others` needs.
@@ -72,7 +74,7 @@ fn multiplied(pair: [Tensor; 2], others: &[Tensor], first: usize) -> Result<Tens
     Ok(shared.into_iter().fold(product, Tensor::unsqueeze))
 }
 
-#[aten]
+#[aten(einsum, aliases)]
 fn einsum(equation: String, tensors: Vec<Tensor>, path: Option<Vec<i64>>) -> Result<Tensor> {
     let equation = equation.replace(' ', "");
     let (inputs, output) =
@@ -126,7 +128,8 @@ fn einsum(equation: String, tensors: Vec<Tensor>, path: Option<Vec<i64>>) -> Res
     }
     let rest: Vec<usize> = (kept..order.len()).collect();
     Ok(match tensors.len() {
-        1 if !rest.is_empty() => call!(sum.dim_IntList(factors[0], rest)),
+        1 if rest.is_empty() => factors[0],
+        1 => call!(sum.dim_IntList(factors[0], rest)),
         _ => factors[0].squeeze(&rest),
     })
 }

@@ -21,6 +21,11 @@ fn float_power(x: Tensor, exponent: Tensor) -> Result<Tensor> {
     })
 }
 
+#[aten]
+fn special_round(x: Tensor, #[default(0)] decimals: i64) -> Result<Tensor> {
+    Ok(if decimals == 0 { call!(round(x)) } else { call!(round.decimals(x, decimals)) })
+}
+
 #[aten(max.other)]
 fn max_other(x: Tensor, other: Tensor) -> Result<Tensor> {
     Ok(call!(maximum(x, other)))
