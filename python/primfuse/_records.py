@@ -13,10 +13,9 @@ class Record(dict[str, Any]):
             raise AttributeError(f"there is no field {name!r}. The fields are: {', '.join(map(str, self))}")
         return self[name]
 
-    def __missing__(self, key: Any) -> Any:
-        if not isinstance(key, int):
-            raise KeyError(key)
-        return self.to_tuple()[key]
+    def __getitem__(self, key: Any) -> Any:
+        is_position = isinstance(key, slice) or (isinstance(key, int) and key not in self)
+        return self.to_tuple()[key] if is_position else super().__getitem__(key)
 
     def to_tuple(self) -> tuple[Any, ...]:
         return tuple(self.values())

@@ -13,7 +13,7 @@ import numpy
 import primfuse
 import pytest
 import torch
-from saving import Calling, loaded, save
+from saving import Calling, check, loaded, save
 from torch import nn
 from torch.export import Dim
 from torch.utils._pytree import _register_namedtuple
@@ -50,7 +50,7 @@ def test_nested_and_keyword_arguments_and_results():
     program = loaded(Nested(), *args, kwargs=kwargs)
     assert (
         list(program.inputs)
-        == "x pair.first pair.second rest_0.0 rest_0.1 table.a table.b.0 mode box.inside".split()
+        == ["x", "pair.first", "pair.second", "rest_0.0", "rest_0.1", "table.a", "table.b.0", "mode", "box.inside"]
     )
     for make, kind in [(torch.tensor, torch.Tensor), (numpy.float32, numpy.ndarray), (list, numpy.ndarray)]:
         (x, pair, rest), kwargs = nested_arguments(make)
@@ -72,12 +72,26 @@ def test_nested_and_keyword_arguments_and_results():
         program(x)
 
 
+class Optional(nn.Module):
+    def forward(self, x, a=None, b=None, flag=False, scale=1.0):
+        return (x + a - b) * scale
+
+
+def test_keyword_arguments_never_bind_in_the_order_of_the_export():
+    x, a, b = torch.tensor([[1.0], [10], [2]])
+    program = loaded(Optional(), x, kwargs={"b": b, "a": a, "flag": True, "scale": 0.5})
+    assert program(x, a=a, b=b, flag=numpy.True_, scale=numpy.float32(0.5)).tolist() == [4.5]
+    with pytest.raises(TypeError, match="`b` was exported by name"):
+        program(x, a, b)
+
+
 def test_hugging_face_outputs_keep_their_fields():
     bert = architectures.bert().model.eval()
     inputs = dict(zip(["input_ids", "attention_mask"], architectures.padded_tokens(2, 9), strict=True))
     results, expected = loaded(bert, kwargs=inputs)(**inputs), bert(**inputs)
     assert list(results) == ["last_hidden_state", "pooler_output"]
     torch.testing.assert_close([results.pooler_output, results[0]], [expected.pooler_output, expected[0]])
+    assert results[1:] == (results.pooler_output,)
     assert list(pickle.loads(pickle.dumps(results))) == list(results)
 
 
@@ -107,6 +121,40 @@ def test_inputs_are_not_copied_and_a_write_is_never_lost():
             program(own, ones)
     with pytest.raises(ValueError, match="shares memory with another"):
         program(array[:4], array[2:6])
+
+
+def test_autograd_knows_of_a_write():
+    program = loaded(Calling(lambda _, x: x.add_(1)), torch.ones(2))
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * x).sum()
+    program(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(RuntimeError, match="`args_0`, which requires grad"):
+        program(weight)
+
+
+def test_as_strided_sees_the_layout_of_the_example():
+    model = Calling(lambda _, x: (x * 2).contiguous().as_strided((2, 2), (1, 2)))
+    x = torch.arange(6.0).view(3, 2).T
+    assert loaded(model, x.contiguous())(x).equal(model(x))
+
+
+def test_a_write_through_einsum_reaches_its_operand():
+    def function(self, x):
+        torch.einsum("ii->i", self.table).add_(1)
+        torch.einsum("ij->ji", y := x * 1)[0].zero_()
+        return y + self.table
+
+    check(Calling(function, table=torch.zeros(2, 2)), (torch.ones(2, 2),), (torch.ones(2, 2),))
+
+
+def test_lists_never_lose_their_values():
+    program = loaded(Calling(lambda _, x: x + 1), torch.ones(2, dtype=torch.uint8))
+    assert program([True, numpy.int64(7)]).tolist() == [2, 8]
+    for wrong in ([None, 1], ["1", "2"], [numpy.int64(300), 1], [-1, 1], [0.5, 1], [2**70, 1]):
+        with pytest.raises((TypeError, OverflowError), match="`args_0`"):
+            program(wrong)
 
 
 def test_wrong_inputs(doubling):

@@ -42,11 +42,13 @@ def test_inputs_in_each_format():
     numpy.save("columns.npy", numpy.asfortranarray(IDS.astype(">i8")))
     numpy.savez("ordered.npz", IDS, SCALE)
     numpy.savez_compressed("named.NPZ.npz", scale=SCALE, ids=IDS)
+    numpy.savez("reversed.npz", arr_1=SCALE, arr_0=IDS)
     safetensors.numpy.save_file({"ids": IDS, "scale": SCALE}, "both.safetensors")
     choices = [
         "ids.npy scale.npy",
         "scale=scale.npy columns.npy",
         "ordered.npz",
+        "reversed.npz",
         "named.NPZ.npz",
         "both.safetensors",
     ]
@@ -70,6 +72,27 @@ def test_outputs_in_each_format(name, load):
     numpy.testing.assert_equal(dict(load(name)), {"product": PRODUCT, "odd": IDS % 2 == 1})
 
 
+def test_an_older_output_keeps_its_links_and_permissions():
+    Path("private.npz").touch(0o600)
+    Path("link.npz").symlink_to("private.npz")
+    primfuse("run model.pt2 ids.npy scale.npy -o link.npz")
+    assert Path("private.npz").stat().st_mode & 0o777 == 0o600
+    numpy.testing.assert_equal(numpy.load("private.npz")["product"], PRODUCT)
+
+
+def test_outputs_with_one_path_are_both_written():
+    save("twice.pt2", Calling(lambda _, x: {"a.b": x * 2, "a": {"b": x + 1}}), torch.tensor(IDS))
+    primfuse("run twice.pt2 ids.npy -o out.safetensors")
+    numpy.testing.assert_equal(
+        safetensors.numpy.load_file("out.safetensors"), {"a.b": IDS * 2, "a.b_": IDS + 1}
+    )
+
+
+def test_keyword_inputs_go_by_name():
+    save("named.pt2", Scaling(), kwargs={"scale": torch.tensor(SCALE), "ids": torch.tensor(IDS)})
+    assert "`scale` was exported by name" in primfuse("run named.pt2 ids.npy scale.npy", status=1)
+
+
 def test_16_bit_floats():
     for dtype, stand_in in [(torch.bfloat16, numpy.float32), (torch.float16, numpy.float16)]:
         x = torch.tensor([1.5, -3]).to(dtype)
@@ -89,7 +112,7 @@ def test_a_refusal_names_its_cause_and_leaves_older_files_alone():
     for words, cause in [
         ("ids.npy doubles.npy", "is float64[3], but the program takes float32[3]"),
         ("objects.npy", "has no dtype"),
-        ("short.npy", "cannot read short.npy"),
+        ("short.npy", "cannot read short.npy: it is truncated"),
         ("ids.npy scale.npy scale.npy", "too many inputs"),
         ("ids=ids.npy ids=ids.npy", "given twice"),
         ("ids.npy scale.npy", "a .npy file holds one array, and the model gives 2"),

@@ -105,7 +105,14 @@ impl Builder {
         Program::new(
             graph,
             weights,
-            Signature { inputs, outputs: ports, arguments, results, constraints: Vec::new() },
+            Signature {
+                positional: inputs.len(),
+                inputs,
+                outputs: ports,
+                arguments,
+                results,
+                constraints: Vec::new(),
+            },
         )
     }
 }

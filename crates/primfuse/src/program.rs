@@ -23,6 +23,8 @@ pub struct Program {
     pub(crate) function: Function,
     pub(crate) signature: Arc<Signature>,
     pub(crate) shared: Arc<Shared>,
+    /// For each of the signature's inputs, whether a call may write to it.
+    is_written: Vec<bool>,
     /// Held during a call, if some weights are state.
     turn: Option<Mutex<()>>,
     pub(crate) next_seed: AtomicI64,
@@ -53,7 +55,8 @@ impl Program {
         let missing = Vec::from_iter(unsupported_operators(&graph));
         if !missing.is_empty() {
             let message = format!(
-                "primfuse lacks {}. Run that part of the model outside the program",
+                "primfuse lacks {}. Try `run_decompositions()` before saving, or run that part of the model outside the \
+                 program",
                 missing.join(", ")
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -63,6 +66,10 @@ impl Program {
         let varying =
             signature.inputs.iter().filter(|port| !is_constant(port)).map(|port| dynamic(&port.kind));
         let dynamic = weights.tensors.iter().map(|_| Dynamic::default()).chain(varying).collect();
+        let (written, mut numbers) = (written_inputs(&graph), weights.tensors.len()..);
+        let is_written =
+            |port| !is_constant(port) && numbers.next().is_some_and(|own| written.contains(&own));
+        let is_written = signature.inputs.iter().map(is_written).collect();
         let threads = thread::available_parallelism().map_or(1, usize::from).into();
         let shared = Arc::new(Shared { weights, threads });
         let tracing = Tracing { dynamic, private_outputs: Vec::new() };
@@ -70,6 +77,7 @@ impl Program {
             function: Function::frozen(graph, tracing, Folds::new(shared.clone())),
             signature: Arc::new(signature),
             shared,
+            is_written,
             turn,
             next_seed: (RandomState::new().hash_one(0) as i64).into(),
         })
@@ -77,6 +85,11 @@ impl Program {
 
     pub fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    /// Whether a call may write to the input at this position of [`Signature::inputs`].
+    pub fn writes_to(&self, input: usize) -> bool {
+        self.is_written[input]
     }
 
     /// How many threads one call computes on. At first there is one for each core. Results do not depend on it.
@@ -102,6 +115,8 @@ impl Program {
     }
 
     /// Runs on inputs in the order of [`Signature::inputs`]. Those that exporting fixed may all be left out.
+    ///
+    /// A model that was exported with several keyword arguments needs [`Program::run_named`].
     pub fn run<'a>(&self, inputs: impl IntoIterator<Item: Into<Value<View<'a>>>>) -> Result<Outputs> {
         let mut given: Vec<Option<Value<View>>> =
             inputs.into_iter().map(|input| Some(input.into())).collect();
@@ -118,6 +133,9 @@ impl Program {
             }
             let mut rest = given.into_iter();
             given = ports.iter().map(|port| if is_constant(port) { None } else { rest.next()? }).collect();
+        }
+        if let Some(last) = ports.iter().rposition(|port| !is_constant(port)) {
+            self.signature.check_positional(last)?;
         }
         self.run_on(&given, None)
     }

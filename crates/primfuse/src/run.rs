@@ -123,8 +123,8 @@ impl<'a> Call<'a> {
             }
         }
         if self.arguments.overlap(prepared.footprints()) {
-            let message =
-                "the program writes to a tensor that shares memory with another. Give each its own copy";
+            let message = "the program writes to an input or a buffer that shares memory with another. \
+                Give each its own copy: buffers before exporting";
             return Err(Error::new(ErrorKind::Value, message));
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! Joins the model's JSON, its weights and its calling convention.
 
-use primfuse_aten::{Argument, Call, MAX_RANK};
+use std::collections::BTreeSet;
+
+use primfuse_aten::{Argument, Call, MAX_RANK, written_inputs};
 use primfuse_ir::Result;
 
 use crate::archive::{Archive, parse};
@@ -37,25 +39,37 @@ pub fn read(archive: &Archive) -> Result<Exported> {
     });
     let names: Vec<&str> = stored.collect();
     let (weights, numbers) = weights::read(archive, model, &names)?;
-    let mut importer = Importer::default();
-    let inputs = declare_inputs(&mut importer, &program.graph_module, &numbers, weights.len())?;
     graph::check_offsets(saved)?;
-    importer.nodes(&saved.nodes)?;
     let weight =
         |name: &str| names.iter().position(|own| *own == name).map(|found| Argument::Input(numbers[found]));
-    let outputs = give_outputs(&mut importer, &program.graph_module, weight)?;
-    importer.graph.default_dtype = graph::default_dtype(saved);
+    let import = |is_copied: &dyn Fn(usize) -> bool| -> Result<_> {
+        let mut importer = Importer::default();
+        let inputs =
+            declare_inputs(&mut importer, &program.graph_module, &numbers, weights.len(), is_copied)?;
+        importer.nodes(&saved.nodes)?;
+        let outputs = give_outputs(&mut importer, &program.graph_module, weight)?;
+        Ok((importer.graph, inputs, outputs))
+    };
+    let (mut graph, mut inputs, mut outputs) = import(&|_| false)?;
+    // Exporting drops a `contiguous()` that did nothing to the example, and `as_strided` may depend on that.
+    if graph.calls.iter().any(|call| call.operator.starts_with("aten.as_strided")) {
+        let written = written_inputs(&graph);
+        (graph, inputs, outputs) = import(&|input| !written.contains(&input))?;
+    }
+    graph.default_dtype = graph::default_dtype(saved);
     json.evict(0..json.len());
     let signature = signature(&program, inputs, outputs)?;
-    Ok(Exported { graph: importer.graph, weights, signature, torch_version: program.torch_version })
+    Ok(Exported { graph, weights, signature, torch_version: program.torch_version })
 }
 
 /// Gives the kinds of the caller's inputs. `numbers` are those of the weights, in the order of the graph's inputs.
+/// An input that `is_copied` is made contiguous if its example was.
 fn declare_inputs<'a>(
     importer: &mut Importer<'a>,
     GraphModule { graph: saved, signature: specs, .. }: &'a GraphModule,
     numbers: &[usize],
     weights: usize,
+    is_copied: &dyn Fn(usize) -> bool,
 ) -> Result<Vec<Kind>> {
     let (mut kinds, mut stored, mut given) = (Vec::new(), numbers.iter().copied(), weights..);
     for (spec, input) in specs.input_specs.iter().zip(&saved.inputs) {
@@ -79,10 +93,26 @@ fn declare_inputs<'a>(
             }
         };
         if let Some((name, number)) = input.name().zip(number) {
-            importer.define(name, Argument::Input(number));
+            let mut value = Argument::Input(number);
+            if number >= weights
+                && is_copied(number)
+                && saved.tensor_values.get(name).is_some_and(is_contiguous)
+            {
+                value = importer.graph.push(Call::new("aten.contiguous.default", [value]));
+            }
+            importer.define(name, value);
         }
     }
     Ok(kinds)
+}
+
+fn is_contiguous(example: &schema::TensorMeta) -> bool {
+    let mut dims = example.sizes.iter().zip(&example.strides).rev();
+    let after = |inner: i64, (size, stride): (&SymInt, &SymInt)| {
+        let size = size.example()?;
+        (size == 1 || stride.example()? == inner).then_some(inner.saturating_mul(size))
+    };
+    dims.try_fold(1, after).is_some()
 }
 
 /// Gives the kinds of the caller's outputs. A functional graph also returns the new contents of what it changes.
@@ -123,9 +153,9 @@ fn kind(argument: &Saved, saved: &schema::Graph) -> Result<Kind> {
     let dim = |size: &SymInt| match size {
         SymInt::AsInt(size) => Dim::from(*size),
         // An output's size is only shown, so it need not be understood.
-        SymInt::AsExpr { expr_str, hint } => Dim {
+        SymInt::AsExpr { expr_str, .. } => Dim {
             size: Expression::parse(expr_str, &|_| None).unwrap_or(Expression::Apply("?", Vec::new())),
-            example: hint.as_ref().and_then(|hint| hint.as_int),
+            example: size.example(),
         },
     };
     Ok(match argument {
@@ -165,9 +195,9 @@ fn signature(program: &ExportedProgram, inputs: Vec<Kind>, outputs: Vec<Kind>) -
     let names = call.forward_arg_names.as_deref().unwrap_or_default();
     let name =
         |number: usize| Key::Name(names.get(number).cloned().unwrap_or_else(|| format!("arg{number}")));
-    let positional =
-        positional.children().iter().enumerate().map(|(number, (_, own))| (name(number), own.clone()));
-    let arguments = Tree::Node(Branch::Dict, positional.chain(named.children().iter().cloned()).collect());
+    let (positional, named) = (positional.children(), named.children());
+    let leading = positional.iter().enumerate().map(|(number, (_, own))| (name(number), own.clone()));
+    let arguments = Tree::Node(Branch::Dict, leading.chain(named.iter().cloned()).collect());
     if arguments.leaves() != inputs.len() || results.leaves() != outputs.len() {
         return Err(damaged("the structure of its arguments does not fit its graph"));
     }
@@ -176,14 +206,26 @@ fn signature(program: &ExportedProgram, inputs: Vec<Kind>, outputs: Vec<Kind>) -
     let output_name =
         |path: String| if is_keyed { path } else { format!("output.{path}").trim_end_matches('.').into() };
     let ports = |names: Vec<String>, kinds: Vec<Kind>| {
-        names.into_iter().zip(kinds).map(|(name, kind)| Port { name, kind }).collect()
+        distinct(names).zip(kinds).map(|(name, kind)| Port { name, kind }).collect()
     };
     Ok(Signature {
         constraints: constraints(program, &arguments, inputs.len())?,
         inputs: ports(arguments.paths(), inputs),
         outputs: ports(results.paths().into_iter().map(output_name).collect(), outputs),
         arguments,
+        positional: positional.len() + usize::from(named.len() == 1),
         results,
+    })
+}
+
+/// Keys with dots can give two leaves one path. The later get underscores.
+fn distinct(names: Vec<String>) -> impl Iterator<Item = String> {
+    let mut taken = BTreeSet::new();
+    names.into_iter().map(move |mut name| {
+        while !taken.insert(name.clone()) {
+            name.push('_');
+        }
+        name
     })
 }
 

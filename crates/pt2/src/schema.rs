@@ -231,6 +231,16 @@ pub enum SymInt<'a> {
     },
 }
 
+impl SymInt<'_> {
+    /// Its value for the inputs that the program was exported with.
+    pub fn example(&self) -> Option<i64> {
+        match self {
+            Self::AsInt(value) => Some(*value),
+            Self::AsExpr { hint, .. } => hint.as_ref()?.as_int,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Hint {
     pub as_int: Option<i64>,

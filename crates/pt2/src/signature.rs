@@ -13,6 +13,8 @@ pub struct Signature {
     pub outputs: Vec<Port>,
     /// The parameters of `forward` by name, with the inputs as leaves.
     pub arguments: Tree,
+    /// How many of those may go by position. A file does not say in which order `forward` has its keyword arguments.
+    pub positional: usize,
     /// With the outputs as leaves.
     pub results: Tree,
     pub constraints: Vec<Constraint>,
@@ -105,6 +107,19 @@ fn bound(bindings: &[Binding], symbol: &Expression) -> Option<f64> {
 }
 
 impl Signature {
+    /// Fails if this input goes only by name.
+    pub fn check_positional(&self, input: usize) -> Result<()> {
+        let leaves = self.arguments.children()[..self.positional].iter().map(|(_, own)| own.leaves());
+        if input < leaves.sum() {
+            return Ok(());
+        }
+        let name = &self.inputs[input].name;
+        Err(Error::new(
+            ErrorKind::Type,
+            format!("the input `{name}` was exported by name, so give it by name"),
+        ))
+    }
+
     /// There is one for each input.
     pub fn check(&self, given: &[Given]) -> Result<()> {
         let mismatch = |input: usize, why: String| {

@@ -6,7 +6,7 @@ use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUnt
 use primfuse::{DType, Kind, Port, Tensor, Value, View, with_element};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyString};
+use pyo3::types::PyString;
 use pyo3::{IntoPyObjectExt, intern};
 
 use crate::errors::exception;
@@ -74,19 +74,26 @@ impl<'py> Reader<'py> {
     }
 }
 
+pub fn announce_write(py: Python<'_>, port: &Port, object: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+    helpers(py)?.call_method1(intern!(py, "announce_write"), (&port.name, object)).map(drop)
+}
+
 fn plain<'a>(port: &Port, object: &Bound<'_, PyAny>) -> PyResult<Value<View<'a>>> {
     Ok(match () {
         _ if object.is_none() => Value::None,
-        _ if object.is_instance_of::<PyBool>() => Value::Bool(object.extract()?),
-        _ if object.is_instance_of::<PyFloat>() => Value::Float(object.extract()?),
         _ if object.is_instance_of::<PyString>() => Value::Text(object.extract()?),
-        _ => Value::Int(object.extract().or_else(|_| {
-            let (name, class) = (&port.name, object.get_type().name()?);
-            Err(PyTypeError::new_err(format!(
-                "the input `{name}` is of class {class}, but the program takes {}",
-                port.kind
-            )))
-        })?),
+        _ => object
+            .extract()
+            .map(Value::Bool)
+            .or_else(|_| object.extract().map(Value::Int))
+            .or_else(|_| object.extract().map(Value::Float))
+            .or_else(|_| {
+                let (name, class) = (&port.name, object.get_type().name()?);
+                Err(PyTypeError::new_err(format!(
+                    "the input `{name}` is of class {class}, but the program takes {}",
+                    port.kind
+                )))
+            })?,
     })
 }
 

@@ -41,7 +41,11 @@ impl Program {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, signature, mut reader) = (args.py(), self.program.signature(), Reader::default());
-        let leaves = signature.inputs.iter().zip(structure::bind(&signature.arguments, args, kwargs)?);
+        let objects = structure::bind(signature, args, kwargs)?;
+        for (number, object) in objects.iter().enumerate().filter(|own| self.program.writes_to(own.0)) {
+            arrays::announce_write(py, &signature.inputs[number], object.as_ref())?;
+        }
+        let leaves = signature.inputs.iter().zip(objects);
         // SAFETY: the views end with the run, before the reader does.
         let inputs =
             leaves.map(|(port, leaf)| leaf.map(|object| unsafe { reader.value(port, object) }).transpose());

@@ -1,6 +1,6 @@
 //! Takes a call's nested arguments apart, and puts its results together.
 
-use primfuse::{Branch, Key, Tree};
+use primfuse::{Branch, Key, Signature, Tree};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
@@ -9,19 +9,22 @@ use pyo3::{IntoPyObjectExt, intern};
 /// For each leaf, the object that was given.
 pub type Leaves<'py> = Vec<Option<Bound<'py, PyAny>>>;
 
-/// Any parameter goes by position or by name.
 pub fn bind<'py>(
-    parameters: &Tree,
+    signature: &Signature,
     args: &Bound<'py, PyTuple>,
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Leaves<'py>> {
-    let parameters = parameters.children();
+    let parameters = signature.arguments.children();
     let refuse = |what: String| {
         let names = Vec::from_iter(parameters.iter().map(|(name, _)| name.to_string())).join(", ");
         Err(PyTypeError::new_err(format!("{what}. The program takes: {names}")))
     };
     if args.len() > parameters.len() {
         return refuse(format!("{} arguments were given", args.len()));
+    }
+    if args.len() > signature.positional {
+        let name = &parameters[signature.positional].0;
+        return refuse(format!("the argument `{name}` was exported by name, so give it by name"));
     }
     let mut given: Vec<_> =
         (0..parameters.len()).map(|number| args.as_sequence().get_item(number).ok()).collect();

@@ -52,7 +52,9 @@ impl Bench {
             let start = Instant::now();
             program.run_on(&views, None).map(drop).map(|()| milliseconds(start))
         };
-        let (first, mut times, start) = (call()?, Vec::new(), Instant::now());
+        let first = call()
+            .map_err(|error| io::Error::other(format!("{error}. Inputs that were left out are random")))?;
+        let (mut times, start) = (Vec::new(), Instant::now());
         while times.len() < LEAST_CALLS || start.elapsed() < self.seconds {
             times.push(call()?);
         }

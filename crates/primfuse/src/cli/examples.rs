@@ -30,8 +30,11 @@ impl Inputs {
             // A path may have an equals sign too.
             let named = word.split_once('=').filter(|_| !Path::new(word).exists());
             let Some((name, source)) = named else {
-                for (name, tensor) in files::read(word.as_ref())? {
-                    match name.filter(|name| !name.starts_with("arr_") || program.position_of(name).is_ok()) {
+                let position = |name: &str| name.strip_prefix("arr_")?.parse::<usize>().ok();
+                let mut tensors = files::read(word.as_ref())?;
+                tensors.sort_by_key(|(name, _)| name.as_deref().and_then(position));
+                for (name, tensor) in tensors {
+                    match name.filter(|name| position(name).is_none() || program.position_of(name).is_ok()) {
                         Some(name) => {
                             inputs.set(ports, program.position_of(&name)?, Value::Tensor(tensor))?
                         }
@@ -59,6 +62,7 @@ impl Inputs {
                 (0..ports.len()).find(|&number| inputs.0[number].is_none() && !is_constant(&ports[number]));
             let free =
                 free.ok_or_else(|| io::Error::other(format!("there are too many inputs for {program:?}")))?;
+            program.signature().check_positional(free)?;
             inputs.set(ports, free, Value::Tensor(tensor))?;
         }
         Ok(inputs)
@@ -69,7 +73,9 @@ impl Inputs {
             (Value::Tensor(own), Kind::Tensor { dtype: DType::BF16, .. }) => {
                 Value::Tensor(own.recast(DType::BF16))
             }
-            (Value::Tensor(own), Kind::Int(_)) if own.shape().is_empty() => Value::Int(own.as_slice()?[0]),
+            (Value::Tensor(own), Kind::Int(_)) if own.shape().is_empty() && own.dtype() == DType::I64 => {
+                Value::Int(own.as_slice()?[0])
+            }
             (other, _) => other,
         };
         match self.0[number].replace(value) {
@@ -103,7 +109,7 @@ impl Inputs {
 /// The inputs of a subcommand that can make up those that are missing.
 #[derive(clap::Args)]
 pub struct Examples {
-    /// Files or numbers. Inputs that are left out are random
+    /// Files or integers. Inputs that are left out are random
     #[arg(value_name = "INPUT")]
     inputs: Vec<String>,
     /// The shape of a random input, such as input_ids=8x128. Other inputs with the same dynamic dims follow it

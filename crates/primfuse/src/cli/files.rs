@@ -67,7 +67,14 @@ pub fn read(path: &Path) -> io::Result<Vec<(Option<String>, Tensor)>> {
                 .collect()
         }
     };
-    tensors().map_err(|error: io::Error| io::Error::other(format!("cannot read {}: {error}", path.display())))
+    tensors().map_err(|error: io::Error| {
+        let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
+            "it is truncated".into()
+        } else {
+            error.to_string()
+        };
+        io::Error::other(format!("cannot read {}: {cause}", path.display()))
+    })
 }
 
 /// Calls a generic function for the dtypes that NumPy has.
@@ -131,13 +138,18 @@ fn write_array(writer: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     for_numpy!(tensor.dtype(), typed(writer, widened.as_ref().unwrap_or(tensor)))
 }
 
-/// A .npy file takes the first tensor. An older file stays as it is unless all goes well.
+/// A .npy file takes the first tensor. An older file stays as it is unless all goes well, and keeps its links
+/// and permissions.
 pub fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
     let format = Format::of(path)?;
     let attempt = || {
+        let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
         // Unlike a temporary file's, these permissions are the usual ones.
         let open = |path: &Path| File::options().write(true).create_new(true).open(path);
         let draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(Path::new("")), open)?;
+        if let Ok(older) = fs::metadata(path) {
+            draft.as_file().set_permissions(older.permissions())?;
+        }
         let mut file = BufWriter::new(draft.as_file());
         match format {
             Format::Npy => {
