@@ -12,6 +12,7 @@ DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin de
 # Tracing with symbolic sizes asks SymPy the same questions again and again.
 JUDGED := ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 SYMPY_CACHE_SIZE=100000
 CONFORMANCE := $(JUDGED) $(BIN)/python -m primfuse.conformance
+EXPORTED := --backend pt2 --dtypes float32 --checks values dynamic random
 
 .PHONY: demo test conformance bench lint build
 
@@ -22,9 +23,11 @@ test: build
 	cargo test --workspace
 	$(JUDGED) OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile
 	$(CONFORMANCE) --cases 4 --share 1/8
+	$(CONFORMANCE) $(EXPORTED) --cases 4 --share 1/8
 
 conformance: build
 	$(CONFORMANCE) --json target/conformance.json --page docs/coverage.md $(ARGS)
+	$(CONFORMANCE) $(EXPORTED) --json target/exported.json --page docs/coverage-exported.md $(ARGS)
 
 bench: build
 	@$(DEVELOP) --extras bench

@@ -123,7 +123,8 @@ def _exceptions(results: Results) -> str:
 def page(results: Results, expected: Mapping[Key, ExpectedFailure]) -> str:
     groups, ran = _grouped(results), _ran(results)
     dtypes = [dtype for dtype in BY_NAME if any(dtype == own for _, own in groups)]
-    shares = [[dtype, *(_share(groups.get((c, dtype), [])) for c in _HEADLINE_CHECKS)] for dtype in dtypes]
+    checks = [check for check in _HEADLINE_CHECKS if any(check == own for own, _ in groups)]
+    shares = [[dtype, *(_share(groups.get((check, dtype), [])) for check in checks)] for dtype in dtypes]
     reasons = defaultdict(set)
     for key, failure in expected.items():
         reasons[" ".join(failure.reason.split())].add(f"`{key.entry}`")
@@ -131,13 +132,15 @@ def page(results: Results, expected: Mapping[Key, ExpectedFailure]) -> str:
     for result in ran:
         statuses[result.key.entry].append(result.status)
     native = [f"`{entry}`" for entry, own in statuses.items() if worst(own) is Status.NATIVE]
+    is_exported = results.backend == exporting.PRIMFUSE
+    whole = "PyTorch exports, saves and loads" if is_exported else "`aot_eager` traces whole"
     sections = [
-        "# Coverage",
+        "# Coverage of exported programs" if is_exported else "# Coverage",
         "`make conformance` writes this page. [Conformance](conformance.md) explains its terms.",
         _scope(results),
         "## Native entries",
-        "Of the entries that `aot_eager` traces whole. Cases that draw numbers count only as `random`.",
-        _table(["dtype", *_HEADLINE_CHECKS], shares),
+        f"Of the entries that {whole}. Cases that draw numbers count only as `random`.",
+        _table(["dtype", *checks], shares),
         "## Every check",
         "The last two columns count cases, and the others entries. For `errors`, native means refused.",
         summary(results),
