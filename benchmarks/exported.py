@@ -11,6 +11,5 @@ if __name__ == "__main__":
     rows = harness.main([model for model in MODELS if "train" not in model.__name__], __doc__, CONTENDERS)
     times = [[own.seconds for own in row.values()] for row in rows.values()]
     if ratios := [min(peers) / ours for *peers, ours in times if peers]:
-        print(
-            f"\nAgainst the faster peer: {statistics.geometric_mean(ratios):.2f}x, and at worst {min(ratios):.2f}x."
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nAgainst the faster peer: {mean:.2f}x, and at worst {min(ratios):.2f}x.")

@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
     // Each sentence runs at its own length, so none needs padding.
     let embed = |sentence: &str| -> Result<Vec<f32>, Box<dyn Error + Send + Sync>> {
         let encodings = tokenizer.encode(sentence, &EncodeOptions::default()).wait()?;
-        let ids: Vec<i64> = encodings[0].ids().iter().map(|&id| u32::from(id).into()).collect();
+        let ids: Vec<i64> = encodings[0].ids().iter().map(|&id| id.into()).collect();
         let (mask, shape) = (vec![1i64; ids.len()], [1, ids.len()]);
         let inputs = [("input_ids", View::new(&ids, &shape)?), ("attention_mask", View::new(&mask, &shape)?)];
         Ok(program.run_named(inputs)?.into_tensor(0)?.into_vec()?)

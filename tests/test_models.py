@@ -22,7 +22,7 @@ from architectures import (
     vit,
     whisper,
 )
-from operators.judging import Outcome, difference, gradients
+from operators.judging import Case, Outcome, difference, gradients
 from torch import nn
 
 # Batch sizes and lengths.

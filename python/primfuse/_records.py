@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 
-class Record(dict[str, Any]):
+class Record(dict[Any, Any]):
     """The fields of a dataclass or a Hugging Face output: as items, as attributes and by position."""
 
     def __getattr__(self, name: str) -> Any:

@@ -48,10 +48,17 @@ def nested_arguments(make):
 def test_nested_and_keyword_arguments_and_results():
     args, kwargs = nested_arguments(torch.tensor)
     program = loaded(Nested(), *args, kwargs=kwargs)
-    assert (
-        list(program.inputs)
-        == ["x", "pair.first", "pair.second", "rest_0.0", "rest_0.1", "table.a", "table.b.0", "mode", "box.inside"]
-    )
+    assert list(program.inputs) == [
+        "x",
+        "pair.first",
+        "pair.second",
+        "rest_0.0",
+        "rest_0.1",
+        "table.a",
+        "table.b.0",
+        "mode",
+        "box.inside",
+    ]
     for make, kind in [(torch.tensor, torch.Tensor), (numpy.float32, numpy.ndarray), (list, numpy.ndarray)]:
         (x, pair, rest), kwargs = nested_arguments(make)
         kwargs["table"] = dict(reversed(kwargs["table"].items()))

@@ -39,7 +39,12 @@ def test_aliases():
     check_calls(calls)
 
 
-AUTOCAST = ["addmm", "baddbmm", "bmm", "matmul", "mm", "linalg.vecdot", "cdist", "prod", "trace", "quantile", "cat", "stack", "nn.functional.linear", "nn.functional.conv1d", "nn.functional.conv_transpose2d", "nn.functional.prelu", "nn.functional.avg_pool2d", "nn.functional.avg_pool3d", "nn.functional.max_pool3d", "nn.functional.l1_loss", "nn.functional.huber_loss", "nn.functional.kl_div", "nn.functional.nll_loss", "nn.functional.cross_entropy", "nn.functional.pad.reflect", "nn.functional.layer_norm", "nn.functional.gelu", "sum", "tensordot"]
+PRODUCTS = ["addmm", "baddbmm", "bmm", "matmul", "mm", "linalg.vecdot", "tensordot"]
+OTHERS = ["cdist", "prod", "trace", "quantile", "cat", "stack", "sum"]
+LAYERS = ["linear", "conv1d", "conv_transpose2d", "prelu", "layer_norm", "gelu"]
+WINDOWS = ["avg_pool2d", "avg_pool3d", "max_pool3d", "pad.reflect"]
+LOSSES = ["l1_loss", "huber_loss", "kl_div", "nll_loss", "cross_entropy"]
+AUTOCAST = PRODUCTS + OTHERS + [f"nn.functional.{name}" for name in LAYERS + WINDOWS + LOSSES]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

@@ -57,7 +57,9 @@ pub(crate) fn run(helpers: usize, mut work: Work) {
         team.state.fetch_and(!OPEN, SeqCst);
         (0..).take_while(|_| team.state.load(SeqCst) & INSIDE > 0).for_each(wait);
         let theirs = team.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        own.err().or(theirs).into_iter().for_each(|payload| resume_unwind(payload));
+        if let Some(payload) = own.err().or(theirs) {
+            resume_unwind(payload);
+        }
     });
 }
 

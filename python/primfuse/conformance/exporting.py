@@ -35,7 +35,7 @@ def as_exported(case: Case) -> Case:
 
 
 class _Calls(nn.Module):
-    """Takes the cases' tensors, and one more so that it never takes none. Other arguments become constants."""
+    """Takes the cases' tensors, and one more so that it never takes none. Other arguments are constants."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
         super().__init__()

@@ -32,7 +32,7 @@ impl Rows {
         let column =
             (varying..shape.len()).fold(mask.expand(shape), |column, dim| column.slice(dim, 0, 1, 1));
         let (count, length): (Size, Size) = (column.numel(), shape[varying..].iter().product());
-        let (selected, dtype) = (column.reshape(&[count.clone()]), index_dtype(&count));
+        let (selected, dtype) = (column.reshape(std::slice::from_ref(&count)), index_dtype(&count));
         let totals = trace::scan(&[selected.to(dtype).value()], 0, &[Literal::from_i64(dtype, 0)], |a, b| {
             vec![a[0] + b[0]]
         });

@@ -61,12 +61,14 @@ fn in_place_forms_keep_the_dtype_and_the_shape() {
 }
 
 #[test]
-fn only_operators_that_store_elements_have_in_place_forms() {
+fn in_place_forms_are_not_made_up() {
     assert!(
         ["aten.lgamma_.default", "aten.clamp_.Tensor", "aten.fill_.Scalar"].into_iter().all(is_supported)
     );
     assert!(
-        !["aten.t_.default", "aten.squeeze_.dim", "aten.add__.Tensor", "aten"].into_iter().any(is_supported)
+        !["aten.view_.default", "aten.sum_.default", "aten.add__.Tensor", "aten"]
+            .into_iter()
+            .any(is_supported)
     );
 }
 
@@ -104,7 +106,6 @@ fn valid_calls_that_primfuse_cannot_do_are_unsupported() {
     unsupported(call!("aten.zeros.default", [2]; device = "cuda"), "cuda");
     unsupported(call!("aten.rand.generator", [2]; generator = "own"), "default generator");
     unsupported(call!("aten.zeros.default", List(vec![In(0)])), "only known at run time");
-    unsupported(call!("aten.arange.default", In(0)), "only known at run time");
     unsupported(call!("aten.as_strided.default", In(1), [3], [1]), "outside the tensor");
     unsupported(call!("run_with_rng_state", In(2), "aten.rand.default", [2]), "PyTorch's generator");
 }

@@ -85,7 +85,8 @@ fn places(json: &Json, path: String, all: &mut Vec<String>) {
         }
         Json::Object(fields) => {
             let is_used = |key: &str| {
-                !["metadata", "tensor_values", "device", "kind"].contains(&key) || path.len() % 7 == 0
+                !["metadata", "tensor_values", "device", "kind"].contains(&key)
+                    || path.len().is_multiple_of(7)
             };
             fields
                 .iter()

@@ -1,4 +1,4 @@
-"""Writes the sample files here. Under an older PyTorch it writes the classifier, with that version in its name."""
+"""Writes the sample files here. An older PyTorch writes the classifier, with its version in the name."""
 
 import zipfile
 from pathlib import Path

@@ -242,7 +242,7 @@ pub fn pad(
     #[default("constant")] mode: String,
     value: Option<Scalar>,
 ) -> Result<Tensor> {
-    ensure!(pad.len() % 2 == 0, Runtime, "the padding must have an even length");
+    ensure!(pad.len().is_multiple_of(2), Runtime, "the padding must have an even length");
     if mode == "constant" {
         return Ok(call!(constant_pad_nd(x, pad, value.unwrap_or(Scalar::of(0.0.into())))));
     }
