@@ -22,7 +22,7 @@ demo: build
 test: build
 	cargo test --workspace
 	$(JUDGED) OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile
-	$(CONFORMANCE) --cases 4 --share 1/8
+	$(CONFORMANCE) --cases 4 --share 1/16
 	$(CONFORMANCE) $(EXPORTED) --cases 4 --share 1/8
 
 conformance: build

@@ -58,5 +58,5 @@ def test_a_failed_check_raises_and_the_next_call_works():
 def test_an_impossible_allocation_raises_and_the_next_call_works():
     fast = compiled(lambda x, n: x.expand(n) + 1, dynamic=True)
     with pytest.raises(RuntimeError, match="allocate"):
-        fast(torch.ones(1), 2**58)
+        fast(torch.ones(1), 2**52)
     torch.testing.assert_close(fast(torch.ones(1), 3), torch.full((3,), 2.0))

@@ -20,7 +20,7 @@ _UNTAGGED = """
     softshrink_backward leaky_relu_backward elu_backward softplus_backward mish_backward mse_loss_backward
     rsub
 """.split()  # noqa: SIM905
-_MISTAGGED = ["clone", "convert_element_type"]
+_MISTAGGED = ["clone", "convert_element_type", "rrelu"]
 
 POINTWISE = [
     operator

@@ -80,6 +80,7 @@ CALLS = {
         case(aten.where.ScalarOther, mask, x, 2),
         case(aten.where.ScalarSelf, mask, 2.5, x.long()),
         *(case(aten.special_round.default, x, decimals=decimals) for decimals in [0, 1]),
+        case(aten.float_power_.Scalar, x.double(), 3),
         case(aten.float_power.Scalar, 2, x),
         case(aten.float_power.Tensor_Scalar, classes, 0.5),
     ],

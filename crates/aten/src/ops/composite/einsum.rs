@@ -55,7 +55,11 @@ fn multiplied(pair: [Tensor; 2], others: &[Tensor], first: usize) -> Result<Tens
     let done: Vec<usize> =
         (first..pair[0].rank()).filter(|&dim| others.iter().all(|own| lacks(own, dim))).collect();
     let [a, b] = [0, 1].map(|side| {
-        let alone: Vec<usize> = done.iter().copied().filter(|&dim| lacks(&pair[1 - side], dim)).collect();
+        let alone: Vec<usize> = done
+            .iter()
+            .copied()
+            .filter(|&dim| lacks(&pair[1 - side], dim) && !lacks(&pair[side], dim))
+            .collect();
         // As in `sum`, integers become int64.
         let own = if alone.is_empty() || pair[side].dtype().is_float() {
             pair[side]

@@ -21,6 +21,12 @@ fn float_power(x: Tensor, exponent: Tensor) -> Result<Tensor> {
     })
 }
 
+#[aten(float_power_.Tensor, float_power_.Scalar)]
+fn float_power_in_place(x: Tensor, exponent: Tensor) -> Result<Tensor> {
+    ensure!(x.dtype() == DType::F64, Runtime, "the base has to be float64, as the result is");
+    float_power(x, exponent)
+}
+
 #[aten]
 fn special_round(x: Tensor, #[default(0)] decimals: i64) -> Result<Tensor> {
     Ok(if decimals == 0 { call!(round(x)) } else { call!(round.decimals(x, decimals)) })
