@@ -263,3 +263,11 @@ def test_other_dtypes_through_torch_compile():
         return x.view(dtype), (x + 1).view(dtype)[1]
 
     check_compiled([case(bump, matrix, dtype) for dtype in INTEGERS])
+
+
+def test_the_lengths_of_many_pieces_are_no_shape():
+    """Their product is far beyond the limit on a tensor's elements."""
+    x = ramp(160)
+    check_direct(
+        [case(torch.ops.aten.split.Tensor, x, 2), case(torch.ops.aten.split_with_sizes.default, x, [2] * 80)]
+    )

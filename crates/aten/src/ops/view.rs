@@ -297,7 +297,7 @@ fn unbind(x: Tensor, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
 fn split_with_sizes(x: Tensor, split_sizes: Vec<Size>, #[default(0)] dim: i64) -> Result<Vec<Tensor>> {
     ensure!(x.rank() > 0, Runtime, "a 0-d tensor cannot be split");
     let (dim, extent) = Range::along(x, dim)?;
-    check_extents(&split_sizes)?;
+    split_sizes.chunks(1).try_for_each(check_extents)?;
     ensure!(
         extent.equals(split_sizes.iter().sum::<Size>()),
         Runtime,
