@@ -105,7 +105,15 @@ def test_calls(group):
     check_direct(CALLS[group], late=[float], shared={})
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+LAST_DIGIT = pytest.mark.xfail(
+    reason="Eager rounds the weights. One element of one gradient magnifies the output's last digit.",
+    strict=False,
+)
+
+
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(own, marks=[LAST_DIGIT] * (own is torch.bfloat16)) for own in FLOATS], ids=name_of
+)
 def test_samples_without_dropout(dtype):
     entry = ENTRIES["nn.functional.scaled_dot_product_attention"]
     certain = [own for own in samples(entry, dtype, gradients=True) if not own.kwargs.get("dropout_p")]

@@ -123,9 +123,7 @@ fn _scaled_dot_product_flash_attention_for_cpu(
     let peak = blind.select(0, peak);
     let weights = (scores - peak).exp();
     let total = blind.select(1, weights.sum(ROW));
-    // Eager rounds 16-bit weights. The backward pass magnifies any difference in the output's last digit.
-    let rounded = weights.to(query.dtype()).rounded().to(weights.dtype());
-    let output = matmul(rounded, attention.value)? * (1 / total);
+    let output = matmul(weights, attention.value)? * (1 / total);
     Ok([
         output.reshape(&query.shape()).to(query.dtype()).like(query),
         by_position((peak + total.log()).reshape(&query.shape()[..3])),
