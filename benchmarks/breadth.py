@@ -21,7 +21,8 @@ import enlarge
 import harness
 import primfuse
 import torch
-from enlarge import Call, Function, tensors
+from enlarge import Call, Function
+from primfuse.conformance.case import tensors
 from primfuse.conformance.entries import ENTRIES
 from report import markdown
 from torch.testing._internal.opinfo.core import OpInfo

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from primfuse.conformance.case import tensors
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -57,10 +58,6 @@ class Stretch:
         return Call(
             *tree_map(stretched, (call.args, call.kwargs), is_leaf=lambda x: isinstance(x, torch.Size))
         )
-
-
-def tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def _drawn(small: Tensor, shape: list[int], stretch: Stretch, factor: int) -> Tensor:
