@@ -13,7 +13,7 @@ import numpy
 import primfuse
 import pytest
 import torch
-from saving import Calling, check, loaded, save
+from saving import Calling, check, either_form, loaded, save
 from torch import nn
 from torch.export import Dim
 from torch.utils._pytree import _register_namedtuple
@@ -128,6 +128,37 @@ def test_inputs_are_not_copied_and_a_write_is_never_lost():
             program(own, ones)
     with pytest.raises(ValueError, match="shares memory with another"):
         program(array[:4], array[2:6])
+
+
+def _through_the_view(x):
+    return x.view(-1).add_(1).sum()
+
+
+def _into_the_base(x):
+    flat = x.view_as(torch.empty(6))
+    x.add_(1)
+    return flat * 2
+
+
+def _inside_a_block(x):
+    with torch.no_grad():
+        flat = x.view(-1)[1:]
+    flat.add_(1)
+    return x * 2
+
+
+@pytest.mark.parametrize("write", [_through_the_view, _into_the_base, _inside_a_block])
+@pytest.mark.parametrize("source", [lambda x: x, torch.neg], ids=["input", "intermediate"])
+def test_a_view_that_meets_a_write_is_no_copy(write, source):
+    program = check(Calling(lambda _, x: write(source(x))), (torch.randn(2, 3),))
+    with pytest.raises(RuntimeError, match="not compatible with the strides"):
+        program(torch.zeros(3, 2).T)
+
+
+@either_form
+def test_a_view_that_is_dead_before_a_write_takes_any_layout(decomposed):
+    model = Calling(lambda _, x: (x.reshape(-1) * 2, x.add_(1).sum()))
+    check(model, (torch.randn(2, 3),), (torch.randn(3, 2).T,), decomposed=decomposed)
 
 
 def test_autograd_knows_of_a_write():

@@ -1,6 +1,9 @@
-//! Finds the inputs that a graph may write to, from the operators' forms alone and so for all shapes at once.
+//! Finds what a graph may write to, from the operators' forms alone and so for all shapes at once.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::operator::Overload;
 use crate::{Argument, Call, Graph};
@@ -16,28 +19,110 @@ pub fn written_inputs(graph: &Graph) -> BTreeSet<usize> {
     let mut shared: Vec<BTreeSet<usize>> = Vec::with_capacity(graph.calls.len());
     for call in &graph.calls {
         let overload = Overload::find(&call.operator);
-        written.extend(targets(call, overload).into_iter().flat_map(|target| sources(target, &shared)));
-        let aliased: Vec<&Argument> = match overload {
-            Some(overload) if !overload.aliases() => Vec::new(),
-            // Further tensors only lend their sizes or their dtypes. An equation comes before its operands.
-            Some(_) => {
-                let first = call.arguments().find(|own| !matches!(own, Argument::Text(_)));
-                first.into_iter().chain(outs(call, overload)).collect()
-            }
-            None => call.arguments().collect(),
-        };
-        shared.push(aliased.into_iter().flat_map(|argument| sources(argument, &shared)).collect());
+        written.extend(sources(targets(call, overload), &shared));
+        shared.push(sources(aliased(call, overload), &shared));
     }
     written
 }
 
-fn sources(argument: &Argument, shared: &[BTreeSet<usize>]) -> BTreeSet<usize> {
-    match argument {
-        Argument::Input(number) => [*number].into(),
-        Argument::Result(number) => shared.get(*number).cloned().unwrap_or_default(),
-        Argument::List(list) => list.iter().flat_map(|own| sources(own, shared)).collect(),
-        _ => BTreeSet::new(),
+/// Makes each `view` a `reshape`, which takes any strides, unless a write could tell its copy from the original.
+pub fn let_views_copy(graph: &mut Graph) {
+    let overloads = Vec::from_iter(graph.calls.iter().map(|call| Overload::find(&call.operator)));
+    let calls = || graph.calls.iter().zip(&overloads).enumerate();
+    // The last call that uses each value or a view of it. The graph's outputs are used after all calls.
+    let mut last_use: FxHashMap<Name, usize> = names(&graph.outputs).map(|own| (own, usize::MAX)).collect();
+    let mut storages = Storages::default();
+    for (number, (call, &overload)) in calls().rev() {
+        let uses = names(call.arguments()).map(|name| (name, number));
+        let through_result = last_use.get(&Name::Result(number)).copied().unwrap_or(number);
+        let bases = Vec::from_iter(names(aliased(call, overload)));
+        for (name, at) in uses.chain(bases.iter().map(|&base| (base, through_result))) {
+            last_use.entry(name).and_modify(|last| *last = at.max(*last)).or_insert(at);
+        }
+        bases.into_iter().for_each(|base| storages.join(Name::Result(number), base));
     }
+    let mut writes: FxHashMap<Name, BTreeSet<usize>> = FxHashMap::default();
+    for (number, (call, &overload)) in calls() {
+        for target in names(targets(call, overload)) {
+            writes.entry(storages.of(target)).or_default().insert(number);
+        }
+    }
+    for (number, call) in graph.calls.iter_mut().enumerate() {
+        let (result, is_block) = (Name::Result(number), overloads[number].is_none());
+        let lifetime = number..=last_use.get(&result).copied().unwrap_or(number);
+        if writes.get(&storages.of(result)).is_some_and(|all| all.range(lifetime).next().is_some()) {
+            continue;
+        }
+        match call.operator.as_str() {
+            "aten.view.default" | "aten._unsafe_view.default" => {
+                call.operator = "aten.reshape.default".into()
+            }
+            "aten.view_as.default" => call.operator = "aten.reshape_as.default".into(),
+            _ => {}
+        }
+        for argument in call.positional.iter_mut().filter(|_| is_block) {
+            if let Argument::Graph(inner) = argument {
+                let_views_copy(Arc::make_mut(inner));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Name {
+    Input(usize),
+    Result(usize),
+}
+
+fn names<'a>(arguments: impl IntoIterator<Item = &'a Argument>) -> impl Iterator<Item = Name> {
+    let each = arguments.into_iter().flat_map(|argument| match argument {
+        Argument::Input(number) => vec![Name::Input(*number)],
+        Argument::Result(number) => vec![Name::Result(*number)],
+        Argument::List(list) => names(list).collect(),
+        _ => Vec::new(),
+    });
+    Vec::from_iter(each).into_iter()
+}
+
+/// Classes of values that may share memory. Each value points towards the one that stands for its class.
+#[derive(Default)]
+struct Storages(FxHashMap<Name, Name>);
+
+impl Storages {
+    fn of(&mut self, name: Name) -> Name {
+        let path = Vec::from_iter(std::iter::successors(Some(name), |own| self.0.get(own).copied()));
+        let (&root, others) = path.split_last().expect("it starts with the name");
+        self.0.extend(others.iter().map(|&own| (own, root)));
+        root
+    }
+
+    fn join(&mut self, a: Name, b: Name) {
+        let (a, b) = (self.of(a), self.of(b));
+        if a != b {
+            self.0.insert(a, b);
+        }
+    }
+}
+
+/// The arguments whose memory the call's result may share.
+fn aliased(call: &Call, overload: Option<Overload>) -> Vec<&Argument> {
+    match overload {
+        Some(overload) if !overload.aliases() => Vec::new(),
+        // Further tensors only lend their sizes or their dtypes. An equation comes before its operands.
+        Some(_) => {
+            let first = call.arguments().find(|own| !matches!(own, Argument::Text(_)));
+            first.into_iter().chain(outs(call, overload)).collect()
+        }
+        None => call.arguments().collect(),
+    }
+}
+
+fn sources(arguments: Vec<&Argument>, shared: &[BTreeSet<usize>]) -> BTreeSet<usize> {
+    let of_name = |name| match name {
+        Name::Input(number) => [number].into(),
+        Name::Result(number) => shared.get(number).cloned().unwrap_or_default(),
+    };
+    names(arguments).flat_map(of_name).collect()
 }
 
 /// The named arguments that are no parameters of the function receive its results.

@@ -79,19 +79,20 @@ impl Builder {
         }
         let (mut graph, declared) = (self.aten.into_graph(), self.inputs.into_inner());
         graph.outputs = results;
-        let written = written_inputs(&graph);
         // A program takes its weights first.
         let mut order: Vec<usize> = (0..declared.len()).collect();
         order.sort_by_key(|&number| matches!(declared[number], Declared::Input(_)));
         for call in &mut graph.calls {
             call.positional.iter_mut().for_each(|argument| renumber(argument, &order));
         }
+        let written = written_inputs(&graph);
         let (mut weights, mut inputs) = (Weights::default(), Vec::new());
         for (number, own) in declared.into_iter().enumerate() {
             match own {
                 Declared::Input(port) => inputs.push(port),
                 Declared::Weight(tensor) => {
-                    weights.push(format!("weight {number}"), tensor, written.contains(&number))
+                    let is_state = written.contains(&weights.tensors.len());
+                    weights.push(format!("weight {number}"), tensor, is_state);
                 }
             }
         }
@@ -104,6 +105,7 @@ impl Builder {
         let (arguments, results) = (flat(&inputs), flat(&ports));
         Program::new(
             graph,
+            &written,
             weights,
             Signature {
                 positional: inputs.len(),

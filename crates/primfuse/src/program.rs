@@ -1,5 +1,6 @@
 //! A graph with its weights and its signature, ready to be called.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, thread};
 
-use primfuse_aten::{Graph, unsupported_operators, written_inputs};
+use primfuse_aten::{Graph, unsupported_operators};
 use primfuse_ir::{Error, ErrorKind, Result};
 use primfuse_pt2::{Exported, Kind, Port, Signature};
 
@@ -45,13 +46,19 @@ impl Program {
         Self::of_exported(primfuse_pt2::read(path.as_ref())?)
     }
 
-    pub(crate) fn of_exported(Exported { graph, weights, signature, .. }: Exported) -> Result<Program> {
-        let weights = Weights::mapped(weights, &written_inputs(&graph))?;
-        Self::new(graph, weights, signature)
+    pub(crate) fn of_exported(
+        Exported { graph, written, weights, signature, .. }: Exported,
+    ) -> Result<Program> {
+        Self::new(graph, &written, Weights::mapped(weights, &written)?, signature)
     }
 
-    /// The graph takes the weights, and then the inputs that are no constants.
-    pub(crate) fn new(mut graph: Graph, weights: Weights, signature: Signature) -> Result<Program> {
+    /// The graph takes the weights, and then the inputs that are no constants. It may write to those in `written`.
+    pub(crate) fn new(
+        mut graph: Graph,
+        written: &BTreeSet<usize>,
+        weights: Weights,
+        signature: Signature,
+    ) -> Result<Program> {
         let missing = Vec::from_iter(unsupported_operators(&graph));
         if !missing.is_empty() {
             let message = format!(
@@ -66,7 +73,7 @@ impl Program {
         let varying =
             signature.inputs.iter().filter(|port| !is_constant(port)).map(|port| dynamic(&port.kind));
         let dynamic = weights.tensors.iter().map(|_| Dynamic::default()).chain(varying).collect();
-        let (written, mut numbers) = (written_inputs(&graph), weights.tensors.len()..);
+        let mut numbers = weights.tensors.len()..;
         let is_written =
             |port| !is_constant(port) && numbers.next().is_some_and(|own| written.contains(&own));
         let is_written = signature.inputs.iter().map(is_written).collect();

@@ -140,9 +140,6 @@ impl<'a> Importer<'a> {
 
 fn operator(target: &str) -> String {
     match target {
-        // A caller's input may have other strides than the example had.
-        "torch.ops.aten.view.default" | "torch.ops.aten._unsafe_view.default" => "aten.reshape.default",
-        "torch.ops.aten.view_as.default" => "aten.reshape_as.default",
         "torch.sym_sqrt" => "torch._sym_sqrt",
         _ => target.strip_prefix("torch.ops.").or(target.strip_prefix('_')).unwrap_or(target),
     }

@@ -13,6 +13,7 @@ mod signature;
 mod tree;
 mod weights;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use primfuse_aten::Graph;
@@ -29,6 +30,8 @@ pub struct Exported {
     /// It takes the weights, and then the signature's inputs that are no constants. It gives the signature's outputs
     /// that are no constants, each in contiguous memory of its own.
     pub graph: Graph,
+    /// The numbers of the graph's inputs that it may write to.
+    pub written: BTreeSet<usize>,
     pub weights: Vec<Weight>,
     pub signature: Signature,
     pub torch_version: String,

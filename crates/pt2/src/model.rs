@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use primfuse_aten::{Argument, Call, MAX_RANK, written_inputs};
+use primfuse_aten::{Argument, Call, MAX_RANK, let_views_copy, written_inputs};
 use primfuse_ir::Result;
 
 use crate::archive::{Archive, parse};
@@ -51,15 +51,17 @@ pub fn read(archive: &Archive) -> Result<Exported> {
         Ok((importer.graph, inputs, outputs))
     };
     let (mut graph, mut inputs, mut outputs) = import(&|_| false)?;
+    let written = written_inputs(&graph);
     // Exporting drops a `contiguous()` that did nothing to the example, and `as_strided` may depend on that.
     if graph.calls.iter().any(|call| call.operator.starts_with("aten.as_strided")) {
-        let written = written_inputs(&graph);
         (graph, inputs, outputs) = import(&|input| !written.contains(&input))?;
     }
+    // A caller's input may have other strides than the example had.
+    let_views_copy(&mut graph);
     graph.default_dtype = graph::default_dtype(saved);
     json.evict(0..json.len());
     let signature = signature(&program, inputs, outputs)?;
-    Ok(Exported { graph, weights, signature, torch_version: program.torch_version })
+    Ok(Exported { graph, written, weights, signature, torch_version: program.torch_version })
 }
 
 /// Gives the kinds of the caller's inputs. `numbers` are those of the weights, in the order of the graph's inputs.

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use primfuse_pt2::{Constant, Kind, Port};
 use serde_json::{Value as Json, json};
 
 use super::Model;
@@ -25,7 +26,7 @@ const SHOWN: usize = 6;
 pub struct Run {
     #[command(flatten)]
     model: Model,
-    /// Files or numbers
+    /// Files or integers
     #[arg(value_name = "INPUT")]
     inputs: Vec<String>,
     /// Write the outputs to this .npy, .npz or .safetensors file. Without it, --json prints all their elements
@@ -40,6 +41,14 @@ impl Run {
     pub fn run(self, terminal: &mut impl Write) -> io::Result<()> {
         let format = self.output.as_deref().map(Format::of).transpose()?;
         let program = self.model.load()?;
+        let is_array =
+            |port: &&Port| !matches!(port.kind, Kind::Constant(Constant::None | Constant::Text(_)));
+        let arrays = program.signature().outputs.iter().filter(is_array).count();
+        if format == Some(Format::Npy) && arrays != 1 {
+            return Err(io::Error::other(format!(
+                "a .npy file holds one array, and the model gives {arrays}. Use .npz or .safetensors"
+            )));
+        }
         self.seed.into_iter().for_each(|seed| program.seed(seed));
         let outputs = program.run_on(&Inputs::parse(&program, &self.inputs)?.views(), None)?;
         if let Some(path) = &self.output {
@@ -50,13 +59,6 @@ impl Run {
             });
             let tensors: Vec<(&str, &Tensor)> =
                 tensors.chain(scalars.iter().map(|(name, own)| (*name, own))).collect();
-            if format == Some(Format::Npy) && tensors.len() != 1 {
-                let message = format!(
-                    "a .npy file holds one array, and the model gives {}. Use .npz or .safetensors",
-                    tensors.len()
-                );
-                return Err(io::Error::other(message));
-            }
             files::write(path, &tensors)?;
         }
         if self.model.json {
