@@ -109,8 +109,9 @@ impl Vectorizer<'_> {
                 self.multiply_add(nest, sums, false)
             });
         }
-        if chains == 1 && !is_short && own.extent.modulo(UNROLLED_TERMS) == Size::ZERO {
-            return self.range(&Size::ZERO, &own.extent, UNROLLED_TERMS, sums, |this, first, sums| {
+        if chains == 1 && !is_short {
+            let whole = own.extent.floor_div(UNROLLED_TERMS) * UNROLLED_TERMS;
+            let sums = self.range(&Size::ZERO, &whole, UNROLLED_TERMS, sums, |this, first, sums| {
                 this.symbols.insert(own.counter, first);
                 let sums = (0..UNROLLED_TERMS).fold(sums, |sums, term| {
                     this.unrolled = Some((own.counter, term));
@@ -118,6 +119,10 @@ impl Vectorizer<'_> {
                 });
                 this.unrolled = None;
                 sums
+            });
+            return self.range(&whole, &own.extent, 1, sums, |this, counter, sums| {
+                this.symbols.insert(own.counter, counter);
+                this.multiply_add(nest, sums, false)
             });
         }
         if chains == 1 || is_short || is_remainder {

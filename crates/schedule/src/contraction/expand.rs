@@ -5,6 +5,7 @@ use primfuse_ir::{Binary, Elementwise, Size};
 
 use super::lookahead::{NextPanel, ask_ahead};
 use super::registers::{self, RegisterTile};
+use super::strategy::planned_length;
 use super::{Contraction, Strategy, in_memory_order, is_contiguous, volume};
 use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
@@ -16,6 +17,8 @@ use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Sink};
 /// The most terms in one running sum.
 const LONGEST_RUN: i64 = 768;
 const SHORTEST_RUN: i64 = 7;
+/// With fewer terms, a strip of rows stays in the first cache however it lies.
+const SHORTEST_TRANSPOSED: i64 = 64;
 /// Cycles for finding one coordinate of a row by division.
 const DIVISION: f64 = 10.0;
 
@@ -93,7 +96,14 @@ impl Expander<'_> {
     }
 
     /// Packs a factor that varies along the vectors, so that each panel is read from start to end.
-    fn pack_panels(&mut self, factor: usize, panels: Option<&Loop>, lanes: &Loop, width: i64) {
+    fn pack_panels(
+        &mut self,
+        factor: usize,
+        panels: Option<&Loop>,
+        lanes: &Loop,
+        width: i64,
+        is_padded: bool,
+    ) {
         let source = &self.own.factors[factor];
         let [mut kept, terms] = [&self.own.kept, &self.own.reduced].map(|loops| {
             let loops: Vec<Loop> = loops.iter().filter(|own| source.mentions(own.counter)).cloned().collect();
@@ -120,6 +130,39 @@ impl Expander<'_> {
             if is_copy { [&kept, &nest.kept, panels].concat() } else { [&kept, panels, &nest.kept].concat() };
         nest.kept.push(lanes.clone());
         nest.vector = Some(lanes.counter);
+        if is_padded {
+            self.clear_last_panel(factor, layout, panels.first());
+        }
+    }
+
+    /// Puts zeros where the factor's copy will not reach. Stale bits there could be subnormal, and so slow.
+    fn clear_last_panel(&mut self, factor: usize, mut layout: Vec<Loop>, panels: Option<&Loop>) {
+        let last = |symbol| panels.filter(|own| own.counter == symbol).map(|own| &own.extent - 1);
+        let copy = self.own.factors[factor].substitute(last).loads().next().expect("the copy").clone();
+        let mut body = Body { exprs: vec![Expr::Constant(self.own.sum.identity[0])], sinks: Vec::new() };
+        body.sinks.push(Sink::Store(copy, body.last()));
+        remove(&mut layout, panels.map_or(&[], std::slice::from_ref));
+        self.packs.insert(self.packs.len() - 1, Nest::new(NestKind::Free, layout, Vec::new(), body));
+    }
+
+    /// Packs a factor that is broadcast, so that each row's terms lie side by side.
+    fn pack_rows(&mut self, factor: usize) {
+        let mut loops = in_memory_order(&self.own.loops_of(factor), &self.own.factors[factor], self.axes);
+        let is_transposed = match (&self.own.reduced[..], &loops[..]) {
+            ([only], [.., term, _]) => only == term && self.axes.hint(&term.extent) >= SHORTEST_TRANSPOSED,
+            _ => false,
+        };
+        if !is_transposed {
+            return ask_ahead(self.pack(factor, &loops, loops.clone()), 1);
+        }
+        let last = loops.len() - 1;
+        loops.swap(last - 1, last);
+        self.pack(factor, &loops, loops.clone());
+        // A few whole rows of the source are read at a time.
+        let nest = self.packs.last_mut().expect("just packed");
+        let blocks = strip_mine(&mut nest.kept[last], 2 * LANES, &mut [&mut nest.body], self.axes);
+        nest.vector = Some(nest.kept[last].counter);
+        nest.kept.splice(last - 1..last - 1, blocks);
     }
 
     /// Shortens the vector loop to one panel, and gives the loop over the panels.
@@ -189,9 +232,14 @@ impl Expander<'_> {
         let mut side = self.own.side(rows);
         remove(&mut side, std::slice::from_ref(&lanes));
         let (whole_width, width) = (lanes.extent.clone(), self.axes.hint(&lanes.extent));
-        let (row_loops, tile) = self.row_loops(side.clone(), width, varies[rows]);
-
         let is_strided = self.own.output().offset.stride_along(lanes.counter) != Some(Size::ONE);
+        // From one scratch buffer to another, a ragged end can be filled up to a whole vector.
+        let is_padded =
+            is_strided && packs[shared] && !varies[rows] && whole_width.modulo(LANES) != Size::ZERO;
+        let planned = planned_length(std::slice::from_ref(&lanes), self.axes);
+        let planned = if is_padded { (planned + LANES - 1) / LANES * LANES } else { planned };
+        let (row_loops, tile) = self.row_loops(side.clone(), planned, varies[rows]);
+
         let mover = is_strided.then(|| self.stage_output(vector));
         self.own.kept.remove(vector);
         let panel_width = panel_width(&lanes, tile);
@@ -204,11 +252,13 @@ impl Expander<'_> {
         };
         for factor in (0..2).filter(|&factor| packs[factor]) {
             if varies[factor] {
-                self.pack_panels(factor, panels.as_ref(), &lanes, panel_width);
+                self.pack_panels(factor, panels.as_ref(), &lanes, panel_width, is_padded);
             } else {
-                let loops = in_memory_order(&self.own.loops_of(factor), &self.own.factors[factor], self.axes);
-                ask_ahead(self.pack(factor, &loops, loops.clone()), 1);
+                self.pack_rows(factor);
             }
+        }
+        if is_padded {
+            lanes.extent = lanes.extent.ceil_div(LANES) * LANES;
         }
         self.own.order_sum(rows, self.axes);
         // A loop of a few terms is not worth its overhead, unless it is a window that gets unrolled.

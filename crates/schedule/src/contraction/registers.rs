@@ -44,7 +44,13 @@ pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows
     let vectors = groups(width, LANES);
     // Rows that vary keep the vectors of their window in registers too.
     let most_rows = if rows_vary { (REGISTERS - 2) / (2 * parts) } else { MAX_ROWS };
-    let widths: &[i64] = if rows_vary && rows > 3 { &[1] } else { &[1, 2, 4, 8] };
+    let widths: &[i64] = if rows_vary && rows > 3 {
+        &[1]
+    } else if vectors == 3 {
+        &[1, 2, 3]
+    } else {
+        &[1, 2, 4, 8]
+    };
     let shapes =
         (1..=rows.min(most_rows)).flat_map(|height| widths.iter().map(move |&columns| (height, columns)));
     fastest(shapes.filter(|&(height, columns)| columns <= vectors && fits(height, columns, parts)).map(
@@ -67,9 +73,9 @@ pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows
 /// Each of its sums is a vector along the terms.
 pub(super) fn along_terms(rows: i64, columns: i64, terms: i64, parts: i64) -> RegisterTile {
     let shapes =
-        (1..=rows.min(MAX_ROWS)).flat_map(|height| (1..=columns.min(4)).map(move |width| (height, width)));
+        (1..=rows.min(MAX_ROWS)).flat_map(|height| (1..=columns.min(5)).map(move |width| (height, width)));
     fastest(shapes.filter(|&(height, width)| fits(height, width, parts)).map(|(height, width)| {
-        let step = step_cycles(height * width * parts, (height + width) * parts);
+        let step = step_cycles(height * width * parts, (height + width + 1) * parts);
         let tile = step * groups(terms, LANES) as f64 + (height * width) as f64 * ACROSS_LANES;
         RegisterTile {
             rows: height,

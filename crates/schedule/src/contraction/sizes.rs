@@ -24,6 +24,8 @@ const STREAMED_ELEMENTS: i64 = 128 * 1024;
 const PANEL: i64 = 16;
 const ROW_GROUP: i64 = 4 * TILE_ROWS;
 const TILE_ROWS: i64 = 6;
+/// So many rows make up for packing a block of columns again.
+const KEPT_ROWS: i64 = 24 * ROW_GROUP;
 const WIDEST: i64 = 256;
 /// With fewer terms the time goes into writing results, for which tiles have to be wider.
 const SHORT_SUM: i64 = 64;
@@ -66,7 +68,8 @@ fn is_streamed(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &
 /// Whether the contraction is better off with its sum among the outer axes.
 pub(crate) fn wants_split(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &mut Axes) -> bool {
     let longest = match row_major_sides(stage, sides, tensors, axes) {
-        [true, true] => PIECE,
+        [true, true] if sides.iter().any(|side| axes.hint(&axes.volume(side)) <= WIDEST) => 2 * PIECE,
+        [true, true] => LONGEST_SUM,
         [false, false] if sides.iter().any(|side| axes.hint(&axes.volume(side)) <= WIDEST / 2) => {
             LONGEST_WINDOW
         }
@@ -108,6 +111,9 @@ pub(crate) fn tile_sizes(
     let longest = match strategy.vector {
         Some(vector) if stage.reduced.contains(&vector) => LONGEST_SUM,
         _ if streams => STREAMED_PIECE,
+        _ if stage.reduced.len() == 1 && !strategy.packs[strategy.rows] && rows.min(columns) >= WIDEST => {
+            LONGEST_ROW_MAJOR_SUM
+        }
         _ => PIECE,
     };
     let piece = even_piece(split_terms, longest, if split_terms > 1 { LANES } else { 1 });
@@ -129,9 +135,10 @@ pub(crate) fn tile_sizes(
         ((LEAST_PRODUCTS / products).min(product.results() / (width * height)).max(1), 1),
         (width, PANEL),
         (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { TILE_ROWS }),
-        (piece, 1),
+        (piece, if split_terms > 1 { LANES } else { 1 }),
     ];
-    roles.iter().zip(limits).flat_map(|(role, (limit, grain))| fill(role, limit, grain, axes)).collect()
+    let order = if product.keeps_packed_rows() { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+    order.into_iter().flat_map(|role| fill(&roles[role], limits[role].0, limits[role].1, axes)).collect()
 }
 
 /// The outer axes that are batches, columns, rows and terms. The vector axis is the last column.
@@ -192,6 +199,16 @@ impl Product {
         self.strategy.packs_each_tile && self.chained == 1 && !self.takes_all_columns()
     }
 
+    /// Whether a thread keeps its copy of some rows while it goes through the columns, and packs those anew.
+    fn keeps_packed_rows(&self) -> bool {
+        self.strategy.packs[self.strategy.rows]
+            && self.rows >= 4 * ROW_GROUP
+            && !self.is_split
+            && self.chained == 1
+            && !self.takes_all_columns()
+            && !self.takes_all_rows()
+    }
+
     /// The width and height that suit the caches.
     fn cached_tile(&self) -> [i64; 2] {
         let (Product { strategy, columns, rows, terms, bytes, .. }, results) = (*self, self.results());
@@ -210,7 +227,13 @@ impl Product {
             widest = widest.min(RESIDENT_BYTES / (2 * terms * bytes)).min(2 * results / rows);
         }
         let width = even_piece(columns, widest, PANEL).min(columns);
-        let least = if width > WIDEST && terms < SHORT_SUM { ROW_GROUP } else { 2 * ROW_GROUP };
+        let least = if self.keeps_packed_rows() {
+            KEPT_ROWS
+        } else if width > WIDEST && terms < SHORT_SUM {
+            ROW_GROUP
+        } else {
+            2 * ROW_GROUP
+        };
         let height = even_piece(rows, (results / width).max(least), ROW_GROUP).min(rows);
         [width, if self.takes_all_rows() { rows } else { height }]
     }
@@ -221,11 +244,11 @@ impl Product {
         let count = |width: i64, height: i64| {
             batches * ((columns + width - 1) / width) * ((rows + height - 1) / height)
         };
-        let most = if is_split { BALANCED / 2 } else { BALANCED };
+        let most = if is_split { BALANCED / 4 } else { BALANCED };
         let wanted = work.as_const().map_or(most, |work| (4 * (work / Kernel::PARALLEL_WORK)).clamp(1, most));
         while count(width, height) < wanted && !self.streams {
             // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
-            let keeps_rows = is_split && width > 4 * PANEL
+            let keeps_rows = (is_split || self.keeps_packed_rows()) && width > 4 * PANEL
                 || self.takes_all_rows() && (width > PANEL || count(width, height) >= BALANCED / 2);
             if height > ROW_GROUP && !keeps_rows && (!is_split || height > 4 * ROW_GROUP) {
                 height = even_piece(rows, height - 1, ROW_GROUP);

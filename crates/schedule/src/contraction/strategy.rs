@@ -5,7 +5,7 @@ use primfuse_ir::Size;
 use super::{Contraction, is_contiguous, registers, stride, volume};
 use crate::axes::{Axes, Axis};
 use crate::stage::Tensors;
-use crate::target::RESIDENT_BYTES;
+use crate::target::{LANES, RESIDENT_BYTES};
 use crate::{Expr, Loop, Nest, Place};
 
 /// Cycles for each element that is copied straight, through a transposition in registers, and lane by lane.
@@ -24,7 +24,13 @@ const WHOLE_ROWS: i64 = 256;
 /// How many elements along the vector axis one copy of the broadcast factor serves.
 const SERVED: i64 = 96;
 /// The best choice changes at about these lengths of a side, so each is guarded.
-const SIDE_CLASSES: [i64; 3] = [8, 24, 256];
+const SIDE_CLASSES: [i64; 5] = [LANES, 2 * LANES + 1, 3 * LANES + 1, 64, 256];
+/// The least that a plan is made for if it also serves far longer sides.
+const MEDIUM_SIDE: i64 = 48;
+/// With a shorter side, the vectors may run along the sum.
+const THIN: i64 = 24;
+/// They then hide less of the time that loads take than an estimate from the arithmetic says.
+const ALONG_TERMS: f64 = 1.25;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strategy {
@@ -53,14 +59,15 @@ impl Strategy {
             .reduced
             .last()
             .filter(|own| whole.factors.iter().all(|factor| is_contiguous(factor, own.counter)));
-        let is_thin = volume(&sides[1 - larger], axes) < SIDE_CLASSES[1];
+        let shorter = &sides[1 - larger];
+        let is_thin = volume(shorter, axes) < if is_fixed(shorter) { THIN } else { SIDE_CLASSES[0] };
         let along_terms = along_terms.filter(|_| is_thin).map(|own| {
             let [rows, columns] = [larger, 1 - larger].map(|factor| volume(&sides[factor], axes));
             let terms = axes.hint(&own.extent);
             let repeats = volume(&whole.kept, axes) / (rows * columns) * volume(&whole.reduced, axes) / terms;
             let cycles = registers::along_terms(rows, columns, terms, whole.parts()).cycles * repeats as f64;
             (
-                cycles,
+                cycles * ALONG_TERMS,
                 Strategy {
                     vector: Some(own.counter),
                     rows: larger,
@@ -78,6 +85,20 @@ impl Strategy {
     }
 }
 
+fn is_fixed(loops: &[Loop]) -> bool {
+    loops.iter().all(|own| own.extent.as_const().is_some())
+}
+
+/// A plan for a few vectors' worth is made for the longest side that it serves, where a poor choice costs most.
+pub(super) fn planned_length(loops: &[Loop], axes: &Axes) -> i64 {
+    let length = volume(loops, axes);
+    match SIDE_CLASSES.iter().position(|&class| length < class).filter(|_| !is_fixed(loops)) {
+        Some(class @ 1..=2) => SIDE_CLASSES[class] - 1,
+        Some(3) => length.max(MEDIUM_SIDE),
+        _ => length,
+    }
+}
+
 impl Contraction {
     /// The cycles and the strategy for vectors along a kept loop.
     fn across(&self, vector: &Loop, larger: usize, tensors: &Tensors, axes: &Axes) -> (f64, Strategy) {
@@ -86,7 +107,12 @@ impl Contraction {
         let (height, width, terms) =
             (volume(&self.side(rows), axes), axes.hint(&vector.extent), volume(&self.reduced, axes));
         let outputs = volume(&self.kept, axes);
-        let tile = registers::across_outputs(height, width, terms, self.parts(), varies[rows]);
+        let is_moved = self.output().offset.stride_along(vector.counter) != Some(Size::ONE);
+        let is_padded = is_moved && !varies[rows] && !is_contiguous(&self.factors[1 - rows], vector.counter);
+        let lanes = planned_length(std::slice::from_ref(vector), axes);
+        let lanes = if is_padded { (lanes + LANES - 1) / LANES * LANES } else { lanes };
+        let planned_rows = planned_length(&self.side(rows), axes);
+        let tile = registers::across_outputs(planned_rows, lanes, terms, self.parts(), varies[rows]);
         let mut cycles = tile.cycles * (outputs / (height * width)) as f64;
         let parts = self.parts() as f64;
 
@@ -126,7 +152,7 @@ impl Contraction {
             };
             cycles += (elements * copies) as f64 * for_element * parts;
         }
-        if self.output().offset.stride_along(vector.counter) != Some(Size::ONE) {
+        if is_moved {
             cycles += outputs as f64 * TRANSPOSE * parts;
         }
         let packs_each_tile = packs[1 - rows] && height <= width.min(WHOLE_ROWS);
