@@ -313,6 +313,15 @@ def erfcx(form: Format) -> list[Real]:
     return fit(form, target, (-0.5, 0.5), form.pick(11, 28), lambda v: 1 / target(v), pins=[(-0.5, 2)])
 
 
+def log2_normal_tail(form: Format) -> list[Real]:
+    """`ndtr(-a) = 2^P(a)` for `0 <= a <= 5.75`, to a small absolute error. For float32 only."""
+
+    def weight(a: Real) -> Real:
+        return mp.ncdf(-a) * (1 + a)
+
+    return [] if form is DOUBLE else fit(form, lambda a: mp.log(mp.ncdf(-a), 2), (0, 5.75), 9, weight, [-1])
+
+
 @costly
 def erfinv_ratio(w: Real) -> Real:
     """`erfinv(x) / x`, where `w = -log(1 - x²)`."""
@@ -441,7 +450,7 @@ def airy_phase(form: Format) -> list[Real]:
 TABLES = (
     *(ln_2, exp, expm1, exp2, sinh, log, log_tail, log2_e, log10_e, log10_2),
     *(half_pi, two_over_pi, sin, cos, tan, sin_pi, asin, atan),
-    *(erf_step, erf, erfcx, erfinv, erfinv_tail),
+    *(erf_step, erf, erfcx, log2_normal_tail, erfinv, erfinv_tail),
     *(lgamma_offset, lgamma, lgamma_1p, digamma, trigamma, bernoulli, temme),
     *(airy_near, airy_decay, airy_modulus, airy_phase),
 )

@@ -105,19 +105,27 @@ def test_calls(group):
     check_direct(CALLS[group], late=[float], shared={})
 
 
-LAST_DIGIT = pytest.mark.xfail(
-    reason="Eager rounds the weights. One element of one gradient magnifies the output's last digit.",
-    strict=False,
-)
-
-
-@pytest.mark.parametrize(
-    "dtype", [pytest.param(own, marks=[LAST_DIGIT] * (own is torch.bfloat16)) for own in FLOATS], ids=name_of
-)
-def test_samples_without_dropout(dtype):
+def samples_without_dropout(dtype):
     entry = ENTRIES["nn.functional.scaled_dot_product_attention"]
     certain = [own for own in samples(entry, dtype, gradients=True) if not own.kwargs.get("dropout_p")]
-    check_compiled(Case(F.scaled_dot_product_attention, own.args, own.kwargs) for own in certain)
+    return [Case(F.scaled_dot_product_attention, own.args, own.kwargs) for own in certain]
+
+
+# In bfloat16, one element of this sample's gradients magnifies the output's last digit.
+CANCELLING_SAMPLE = 7
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+def test_samples_without_dropout(dtype):
+    cases = samples_without_dropout(dtype)
+    if dtype is torch.bfloat16:
+        del cases[CANCELLING_SAMPLE]
+    check_compiled(cases)
+
+
+@pytest.mark.xfail(reason="Eager rounds the weights to bfloat16, and primfuse does not.", strict=True)
+def test_the_cancelling_sample():
+    check_compiled([samples_without_dropout(torch.bfloat16)[CANCELLING_SAMPLE]])
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

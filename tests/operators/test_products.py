@@ -42,6 +42,14 @@ CALLS = {
         case(aten.linear.default, ramp(m, k), ramp(n, k), ramp(n))
         for m, n, k in itertools.product([0, 1, 7, 65], [0, 1, 17, 100], [0, 1, 9, 600])
     ],
+    "ragged_vectors": [
+        case(aten.linear.default, ramp(rows, 70).to(dtype), ramp(200, 70).to(dtype))
+        for rows, dtype in itertools.product([5, 9, 16, 12, 23, 17, 28, 67], FLOATS)
+    ],
+    "transposed_left": [
+        case(aten.mm.default, ramp(k, m).t(), ramp(k, n))
+        for m, k, n in [(643, 358, 488), (70, 1101, 130), (301, 2055, 290), (1200, 67, 700)]
+    ],
     "ranks": [
         *(case(aten.matmul.default, ramp(*x), ramp(*y)) for x, y in itertools.product(SHAPES, repeat=2)),
         *(case(aten.linear.default, ramp(*x), b.t(), bias) for x in SHAPES for bias in (None, ramp(5))),

@@ -75,6 +75,12 @@ CALLS = {
     + bags(table.t().contiguous().t(), [0, 2, 4], SUM, True)
     + bags(table.where(table < 1, NAN).clamp(min=0), [0, 4], MAX)
     + [dense_backward(mode, by_frequency) for mode in MODES for by_frequency in (False, True)],
+    "long_bags": each(
+        bags(table, offsets, mode, include_last, padding, indices.repeat(12))
+        for mode, padding in itertools.product([SUM, MEAN], [-1, 2])
+        for offsets, include_last in [([0, 0, 61, 62, 72], False), ([0, 50, 53], False), ([0, 7, 60], True)]
+    )
+    + [case(aten._embedding_bag.default, table, indices.repeat(9), T([0, 5]), False, SUM, False, ramp(54))],
     "renorm": [
         case(operator, table.to(dtype), T([[-1, 1], [1, 4]]), 4.75, 2.0)
         for operator, dtype in itertools.product(

@@ -112,3 +112,10 @@ def test_promotion(name):
     numbers = [] if name in ("lt", "maximum") else [True, 300, 0.1]
     pairs = itertools.product(operands, operands + numbers)
     check_direct([Case(operator, pair, values="exact") for pair in pairs])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_16_bit_logarithm_is_rounded_before_it_is_multiplied(dtype):
+    x, y, aten = torch.linspace(-3, 3, 99).to(dtype), torch.linspace(0.1, 9, 99).to(dtype), torch.ops.aten
+    calls = [(aten.xlogy.Tensor, x, y), (aten.special_xlog1py.default, x, y), (aten.special_entr.default, y)]
+    check_direct(Case(operator, args, {}, "exact") for operator, *args in calls)

@@ -3,8 +3,9 @@
 
 use std::ptr;
 
-use primfuse_ir::{Error, ErrorKind, Program, Result};
+use primfuse_ir::{Error, ErrorKind, Program, Result, Size};
 use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan, Step};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::code::{Code, Isa};
@@ -12,7 +13,7 @@ use crate::launch::{CompiledKernel, Launch};
 use crate::memory::{Memory, prefer_huge_pages};
 use crate::pool::{self, Pool};
 use crate::routine::{self, Invocation};
-use crate::vectorize::vectorize;
+use crate::vectorize::{Argument, vectorize};
 
 /// What a run needs from the program that it is embedded in.
 pub trait Host {
@@ -53,12 +54,14 @@ impl Executable {
         Self::of_plan(primfuse_schedule::schedule(program), isa)
     }
 
-    pub(crate) fn of_plan(plan: Plan, isa: Isa) -> Result<Executable> {
+    pub(crate) fn of_plan(mut plan: Plan, isa: Isa) -> Result<Executable> {
         let kernels: Vec<&Kernel> = plan.kernels().collect();
         let lowered = pool::map_on_new_threads(&kernels, |kernel| vectorize(&plan, kernel));
         let (functions, interfaces): (Vec<_>, Vec<_>) = lowered.into_iter().unzip();
         let kernels = Code::shared(functions, isa)?.into_iter().zip(interfaces);
-        let kernels: Vec<_> = kernels.map(|(code, interface)| CompiledKernel { code, interface }).collect();
+        let mut kernels: Vec<_> =
+            kernels.map(|(code, interface)| CompiledKernel { code, interface }).collect();
+        share_equal_sizes(&mut plan, &mut kernels);
         let routines = plan.routines().map(|own| routine::compile(own, isa)).collect::<Result<_>>()?;
 
         let mut spans: Vec<Option<[usize; 2]>> = vec![None; plan.buffers.len()];
@@ -174,5 +177,26 @@ impl Executable {
             }
         }
         Ok(())
+    }
+}
+
+/// Layers repeat their sizes. With one copy of each, a new shape reads far less memory to evaluate them.
+fn share_equal_sizes(plan: &mut Plan, kernels: &mut [CompiledKernel]) {
+    let mut distinct: FxHashSet<Size> = FxHashSet::default();
+    let mut share = |size: &mut Size| match distinct.get(size) {
+        Some(earlier) => size.clone_from(earlier),
+        None => _ = distinct.insert(size.clone()),
+    };
+    plan.buffers.iter_mut().for_each(|buffer| share(&mut buffer.elements));
+    for step in &mut plan.steps {
+        if let Step::Kernel(kernel) = step {
+            share(&mut kernel.tasks);
+            share(&mut kernel.work);
+        }
+    }
+    for argument in kernels.iter_mut().flat_map(|kernel| &mut kernel.interface.arguments) {
+        if let Argument::Size(size) = argument {
+            share(size);
+        }
     }
 }

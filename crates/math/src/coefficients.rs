@@ -209,6 +209,13 @@ pub const ERFCX: Table = Table {
         -0.3300175206064117, -0.038548292082400015, 0.163721639466803, 0.06467745476261405],
 };
 
+/// `ndtr(-a) = 2^P(a)` for `0 <= a <= 5.75`, to a small absolute error. For float32 only.
+pub const LOG2_NORMAL_TAIL: Table = Table {
+    single: &[-1.0, -1.1511064, -0.45919606, -0.0525382, 0.0071303584, -0.00019224251, -0.00016181647,
+        3.3977172e-05, -2.3637367e-06],
+    double: &[],
+};
+
 /// `erfinv(x) = x C(w)` for `w = -log(1 - x²) <= 4`.
 pub const ERFINV: Table = Table {
     single: &[2.0, 1.3772153, 0.24976815, -0.0019683493, -0.0016924478, 0.00021613033, 7.864327e-06,

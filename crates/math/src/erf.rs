@@ -4,8 +4,8 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use primfuse_ir::{DType, Operand, Value};
 
-use crate::coefficients::{ERF, ERF_STEP, ERFCX};
-use crate::exp::times_exp;
+use crate::coefficients::{ERF, ERF_STEP, ERFCX, EXP2, LOG2_NORMAL_TAIL};
+use crate::exp::{round_to_power, times_exp};
 use crate::float::{Float, Format, PIECES, either, lookup, unless};
 use crate::pair::exact_product;
 
@@ -61,6 +61,17 @@ fn scaled_normal_tail(a: Value) -> Value {
 pub fn ndtr(x: Value) -> Value {
     let a = x.abs();
     let tail = times_gaussian(scaled_normal_tail(a), a, -0.5);
+    x.gt(0.0).select(1.0 - tail, tail)
+}
+
+/// [`ndtr`] within 2 ULP of 1/2, for far less work. Its tails end at exactly 0 and 1.
+pub fn coarse_ndtr(x: Value) -> Value {
+    if x.dtype() == DType::F64 {
+        return (x * FRAC_1_SQRT_2).erf().fma(0.5, 0.5);
+    }
+    let exponent = x.abs().polynomial(&LOG2_NORMAL_TAIL);
+    let (whole, power) = round_to_power(exponent, 1.0, 0);
+    let tail = x.abs().gt(5.75).select(0.0, (exponent - whole).polynomial(&EXP2) * power);
     x.gt(0.0).select(1.0 - tail, tail)
 }
 

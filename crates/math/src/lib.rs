@@ -40,7 +40,7 @@ use rustc_hash::FxHashMap;
 pub use airy::airy_ai;
 pub use arc::{acos, asin, atan, atan2, hypot};
 pub use bessel::{Order, bessel_i, bessel_j, bessel_k, bessel_y, scaled_bessel_i, scaled_bessel_k};
-pub use erf::{erfc, erfcx, log_ndtr, ndtr};
+pub use erf::{coarse_ndtr, erfc, erfcx, log_ndtr, ndtr};
 pub use erf_inverse::{erfinv, ndtri};
 pub use float::{Float, either};
 pub use hyperbolic::{acosh, asinh, atanh, cosh, sinh};

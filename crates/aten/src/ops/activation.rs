@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::compare::clamp;
+use super::math::each;
 use super::prelude::*;
 use crate::layout;
 use crate::shape::broadcast;
@@ -244,15 +245,20 @@ const GELU_CUBIC: f64 = 0.044715;
 
 /// The normal distribution function or its approximation, and the derivative of that.
 fn gelu_gate(x: Tensor, approximate: &str) -> Result<(Tensor, Tensor)> {
-    let (odd, slope) = match approximate {
-        "none" => ((x * FRAC_1_SQRT_2).erf(), (x.square() * -0.5).exp() * (0.5 * GELU_SCALE)),
+    Ok(match approximate {
+        "none" => (
+            each("coarse_ndtr", x, primfuse_math::coarse_ndtr),
+            (x.square() * -0.5).exp() * (0.5 * GELU_SCALE),
+        ),
         "tanh" => {
             let tanh = (x * x.square().fma(GELU_SCALE * GELU_CUBIC, GELU_SCALE)).tanh();
-            (tanh, tanh.fma(-tanh, 1) * x.square().fma(1.5 * GELU_SCALE * GELU_CUBIC, 0.5 * GELU_SCALE))
+            (
+                tanh.fma(0.5, 0.5),
+                tanh.fma(-tanh, 1) * x.square().fma(1.5 * GELU_SCALE * GELU_CUBIC, 0.5 * GELU_SCALE),
+            )
         }
         _ => bail!(Runtime, "approximate must be \"none\" or \"tanh\""),
-    };
-    Ok((odd.fma(0.5, 0.5), slope))
+    })
 }
 
 #[aten(pointwise = Floats)]

@@ -4,8 +4,12 @@ use primfuse_ir::{Binary, ErrorKind, trace};
 
 use super::index::{Places, within};
 use super::prelude::*;
+use super::scan::running;
 use super::segment::{owners, places_along};
 use crate::item::{FromItem, Item};
+
+/// Shorter bags gain nothing from being summed in runs.
+const SHORTEST_MEAN: i64 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -63,25 +67,54 @@ fn scaled(terms: Tensor, per_sample_weights: Option<Tensor>) -> Tensor {
     per_sample_weights.map_or(terms, |weights| terms * weights.unsqueeze(1))
 }
 
-/// Each bag's sum, in the dtype that it is computed in. `terms` gives the `length` rows, so that they are not stored.
-///
-/// A matrix of indices arrives as bags of one size. Those are summed in registers, and by all threads.
-fn sums(terms: impl Fn() -> Tensor, starts: Tensor, length: &Size) -> Tensor {
+/// Gives rows to be summed, so that they are not stored. Its argument picks their positions from a vector with an
+/// element for each index.
+type Terms<'a> = &'a dyn Fn(&dyn Fn(Tensor) -> Tensor) -> Tensor;
+
+/// The sums of `runs` runs of `size` rows each. They are made in registers, and by all threads.
+fn run_sums(terms: Tensor, runs: &Size, size: &Size) -> Tensor {
+    terms.reshape(&[runs.clone(), size.clone(), terms.size(1)]).sum(&[1]).squeeze(&[1])
+}
+
+/// Cuts each bag into runs of about half the mean length, so that few rows are left to be added one by one.
+fn ragged_sums(terms: Terms, starts: Tensor, length: &Size) -> Tensor {
     let count = starts.size(0);
-    let wide = || {
-        let terms = terms();
-        terms.to(computed(terms.dtype()))
-    };
-    let ragged = || collected(wide(), owners(starts, length), &count, 0, Binary::Add);
-    if count.equals(0) || length.equals(0) || !length.modulo(&count).equals(0) {
+    if length.less(&count * SHORTEST_MEAN) {
+        return collected(terms(&|own| own), owners(starts, length), &count, 0, Binary::Add);
+    }
+    let size = length.floor_div(&count * 2);
+    let most_runs = length.floor_div(&size) + &count;
+    let ends = starts.padded(&[Size::ZERO], &[Size::ONE], length.into()).slice(0, 1, &count, 1);
+    let runs = (ends - starts + &(&size - 1)) / &size;
+    let first_runs = running(runs, 0, Binary::Add, 0) - runs;
+    let bags = owners(first_runs, &most_runs);
+    let of_bag = |vector: Tensor| picked(vector, bags).unsqueeze(1);
+    let [run, within] = [&most_runs, &size].map(|extent| Tensor::iota(DType::I64, extent.clone()));
+    let positions = of_bag(starts) + (run.unsqueeze(1) - of_bag(first_runs)) * &size + within;
+    // Past its bag's end, a run reads the last row again, which is in the cache.
+    let flat = |x: Tensor| x.reshape(&[&most_runs * &size]);
+    let (is_inside, positions) = (flat(positions.lt(of_bag(ends))), flat(positions.min(of_bag(ends) - 1)));
+    let terms = is_inside.unsqueeze(1).select(terms(&|own| picked(own, positions)), 0);
+    collected(run_sums(terms, &most_runs, &size), bags, &count, 0, Binary::Add)
+}
+
+fn picked(vector: Tensor, positions: Tensor) -> Tensor {
+    if vector.rank() == 0 { vector } else { Places::slices(vector, 0, positions).read(vector) }
+}
+
+/// Each bag's sum. A matrix of indices arrives as bags of one size.
+fn sums(terms: Terms, starts: Tensor, length: &Size) -> Tensor {
+    let count = starts.size(0);
+    if count.equals(0) || length.equals(0) {
+        return collected(terms(&|own| own), owners(starts, length), &count, 0, Binary::Add);
+    }
+    let ragged = || ragged_sums(terms, starts, length);
+    if !length.modulo(&count).equals(0) {
         return ragged();
     }
     let size = length.floor_div(&count);
     let is_even = starts.equal(Tensor::iota(DType::I64, count.clone()) * &size).amin(&[0]);
-    let even = || {
-        let terms = wide();
-        terms.reshape(&[count.clone(), size.clone(), terms.size(1)]).sum(&[1]).squeeze(&[1])
-    };
+    let even = || run_sums(terms(&|own| own), &count, &size);
     trace::branch(is_even.reshape(&[]).value(), || vec![even().value()], || vec![ragged().value()])[0].into()
 }
 
@@ -148,17 +181,20 @@ fn _embedding_bag(
         let counted = indices.not_equal(&padding_idx).unsqueeze(1);
         (counted, tally(bags, counted, &count))
     };
-    let terms = || scaled(rows(indices, weight).read(weight), per_sample_weights);
+    let terms = |pick: &dyn Fn(Tensor) -> Tensor| {
+        scaled(rows(pick(indices), weight).read(weight), per_sample_weights.map(pick))
+    };
     let reported = if mode == Mode::Sum { Tensor::full(0, DType::I64, &sizes.shape()) } else { sizes };
     let (values, sources) = if mode == Mode::Max {
-        let [best, position] = maxima(terms(), bags, counted, &count);
+        let [best, position] = maxima(terms(&|own| own), bags, counted, &count);
         let sources = places_along(0, position, position.shape());
         let sources = Places { coordinates: sources.coordinates[..1].to_vec(), ..sources }.read(indices);
         (sizes.equal(0).select(0, best), sizes.equal(0).select(0, sources))
     } else {
         let before_end = || Tensor::iota(DType::I64, length.clone()).lt(offsets.slice(0, &count, 1, 1));
         let summed = if quick && include_last_offset { before_end().unsqueeze(1) } else { counted };
-        let sums = sums(|| summed.select(terms(), 0), starts, &length);
+        let dtype = computed(weight.dtype());
+        let sums = sums(&|pick| pick(summed).select(terms(pick), 0).to(dtype), starts, &length);
         (if mode == Mode::Mean { sums / sizes.max(1) } else { sums }, reported.squeeze(&[1]))
     };
     let bags = if quick && mode == Mode::Sum { Tensor::full(0, DType::I64, &[Size::ZERO]) } else { bags };

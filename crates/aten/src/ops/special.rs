@@ -93,12 +93,12 @@ fn special_ndtri(x: Tensor) -> Result<Tensor> {
 
 #[aten(pointwise = IntToFloat)]
 fn special_entr(x: Tensor) -> Tensor {
-    x.lt(0).select(f64::NEG_INFINITY, x.equal(0).select(0, -x * x.log()))
+    x.lt(0).select(f64::NEG_INFINITY, x.equal(0).select(0, -x * x.log().rounded()))
 }
 
-/// `x * logarithm`, but 0 for a zero `x` unless `other` is NaN.
+/// `x * logarithm`, but 0 for a zero `x` unless `other` is NaN. Eager rounds a 16-bit logarithm.
 fn times_logarithm(x: Tensor, other: Tensor, logarithm: Tensor) -> Tensor {
-    (x.equal(0) & !other.is_nan()).select(0, x * logarithm)
+    (x.equal(0) & !other.is_nan()).select(0, x * logarithm.rounded())
 }
 
 #[aten(xlogy.Tensor, xlogy.Scalar_Other, xlogy.Scalar_Self, pointwise = IntToFloat)]

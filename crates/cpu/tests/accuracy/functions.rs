@@ -47,6 +47,10 @@ fn evaluated(op: Unary, x: f64) -> f64 {
     evaluate::element(&Elementwise::Unary(op), &[Literal::from_f64(DType::F64, x)], 0).to_f64()
 }
 
+fn normal_distribution(x: f64) -> f64 {
+    libm::erfc(-x * FRAC_1_SQRT_2) / 2.0
+}
+
 /// The height of the waves of `J` and `Y`, where they have begun.
 fn bessel_amplitude(x: Value) -> Value {
     x.abs().gt(0.5).select((FRAC_2_PI / x.abs()).sqrt(), 0.0.like(x))
@@ -95,7 +99,8 @@ pub fn claims() -> impl Iterator<Item = Claim> {
         claim("erfc", erfc, 8.0).against(libm::erfc),
         claim("erfcx", erfcx, 8.0),
         claim("erfinv", erfinv, 4.0),
-        claim("ndtr", ndtr, 8.0).against(|x| libm::erfc(-x * FRAC_1_SQRT_2) / 2.0),
+        claim("ndtr", ndtr, 8.0).against(normal_distribution),
+        claim("coarse_ndtr", coarse_ndtr, 2.0).against(normal_distribution).floor(|x| 0.5.like(x)),
         claim("log_ndtr", log_ndtr, 10.0),
         claim("ndtri", ndtri, 6.0),
         claim("i0", |x| bessel_i(Zero, x), 8.0),
