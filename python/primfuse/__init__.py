@@ -13,6 +13,7 @@ from primfuse._statistics import Statistics, statistics
 
 if TYPE_CHECKING:
     from primfuse._explain import Explanation, explain
+    from primfuse._mlir import to_mlir
 
 __all__ = [
     "Explanation",
@@ -23,7 +24,11 @@ __all__ = [
     "explain",
     "load",
     "statistics",
+    "to_mlir",
 ]
+
+# These need PyTorch, which is imported only when they are asked for.
+_LAZY = {"Explanation": "_explain", "explain": "_explain", "to_mlir": "_mlir"}
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Program:
@@ -35,7 +40,6 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Program
 
 
 def __getattr__(name: str) -> Any:
-    """These need PyTorch, which is imported only when they are asked for."""
-    if name in ("Explanation", "explain"):
-        return getattr(importlib.import_module("primfuse._explain"), name)
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"primfuse.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'primfuse' has no attribute {name!r}")

@@ -29,6 +29,9 @@ class Program:
     def seed(self, seed: int) -> None:
         """Makes the random numbers of the calls that follow repeatable."""
 
+    def to_mlir(self, *, weights_as_arguments: bool = False) -> str:
+        """The program as one function, `@main`, in MLIR's linalg on tensors."""
+
 @final
 class Segment:
     """A graph of native operators, which is compiled for the arguments that it meets."""

@@ -131,7 +131,7 @@ def test_inputs_are_not_copied_and_a_write_is_never_lost():
 
 
 def _through_the_view(x):
-    return x.view(-1).add_(1).sum()
+    return x.view(-1).add_(1).sum() + x
 
 
 def _into_the_base(x):
@@ -159,6 +159,11 @@ def test_a_view_that_meets_a_write_is_no_copy(write, source):
 def test_a_view_that_is_dead_before_a_write_takes_any_layout(decomposed):
     model = Calling(lambda _, x: (x.reshape(-1) * 2, x.add_(1).sum()))
     check(model, (torch.randn(2, 3),), (torch.randn(3, 2).T,), decomposed=decomposed)
+
+
+def test_a_view_of_what_is_not_used_again_takes_any_layout():
+    model = Calling(lambda _, x: (x * 2).contiguous().view(-1).relu_())
+    check(model, (torch.randn(2, 3),), (torch.randn(3, 2).T,))
 
 
 def test_autograd_knows_of_a_write():

@@ -31,8 +31,9 @@ pub fn let_views_copy(graph: &mut Graph) {
     let calls = || graph.calls.iter().zip(&overloads).enumerate();
     // The last call that uses each value or a view of it. The graph's outputs are used after all calls.
     let mut last_use: FxHashMap<Name, usize> = names(&graph.outputs).map(|own| (own, usize::MAX)).collect();
-    let mut storages = Storages::default();
+    let (mut storages, mut last_direct_use) = (Storages::default(), last_use.clone());
     for (number, (call, &overload)) in calls().rev() {
+        names(call.arguments()).for_each(|name| _ = last_direct_use.entry(name).or_insert(number));
         let uses = names(call.arguments()).map(|name| (name, number));
         let through_result = last_use.get(&Name::Result(number)).copied().unwrap_or(number);
         let bases = Vec::from_iter(names(aliased(call, overload)));
@@ -47,10 +48,19 @@ pub fn let_views_copy(graph: &mut Graph) {
             writes.entry(storages.of(target)).or_default().insert(number);
         }
     }
+    // For each storage, until when it is used by the values made so far. The caller sees an input's for good.
+    let inputs = last_direct_use.keys().filter(|name| matches!(name, Name::Input(_)));
+    let mut seen_until: FxHashMap<Name, usize> =
+        inputs.map(|&input| (storages.of(input), usize::MAX)).collect();
     for (number, call) in graph.calls.iter_mut().enumerate() {
         let (result, is_block) = (Name::Result(number), overloads[number].is_none());
+        let seen_until = seen_until.entry(storages.of(result)).or_default();
+        let is_base_seen = is_block || *seen_until > number;
+        *seen_until = last_direct_use.get(&result).map_or(*seen_until, |&own| own.max(*seen_until));
         let lifetime = number..=last_use.get(&result).copied().unwrap_or(number);
-        if writes.get(&storages.of(result)).is_some_and(|all| all.range(lifetime).next().is_some()) {
+        if is_base_seen
+            && writes.get(&storages.of(result)).is_some_and(|all| all.range(lifetime).next().is_some())
+        {
             continue;
         }
         match call.operator.as_str() {

@@ -2,10 +2,32 @@
 
 use std::cmp::Ordering;
 
+use primfuse_ir::trace::with_guards;
 use primfuse_ir::{Result, Size};
 
 use crate::error::{bail, ensure};
-use crate::shape::{Ask, is_empty, same_sizes};
+use crate::shape::{self, is_empty};
+
+/// The questions of [`crate::shape`], marked as ones on which only strides depend.
+trait Ask {
+    fn equals(&self, other: impl Into<Size>) -> bool;
+    fn less(&self, other: impl Into<Size>) -> bool;
+    fn exceeds(&self, other: impl Into<Size>) -> bool;
+}
+
+impl Ask for Size {
+    fn equals(&self, other: impl Into<Size>) -> bool {
+        with_guards(|guards| guards.about_layout(|guards| guards.equal(self, other)))
+    }
+
+    fn less(&self, other: impl Into<Size>) -> bool {
+        with_guards(|guards| guards.about_layout(|guards| guards.less(self, other)))
+    }
+
+    fn exceeds(&self, other: impl Into<Size>) -> bool {
+        other.into().less(self)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryFormat {
@@ -78,6 +100,10 @@ fn channels_last_order(rank: usize) -> impl Iterator<Item = usize> {
     [1].into_iter().chain((2..rank).rev()).chain([0])
 }
 
+fn same_sizes(a: &[Size], b: &[Size]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.equals(b))
+}
+
 fn compare(a: &Size, b: &Size) -> Ordering {
     match () {
         _ if a.less(b) => Ordering::Less,
@@ -145,7 +171,7 @@ impl Layout {
             cut.starts[dim] = rest.floor_div(stride);
             rest = rest - &cut.starts[dim] * stride;
             if let Some(own) = unplaced.pop_if(|own| !self.strides[*own].less(stride)) {
-                cut.steps[dim] = self.strides[own].floor_div(stride).specialize();
+                cut.steps[dim] = shape::Ask::specialize(&self.strides[own].floor_div(stride));
                 cut.shape[dim] = self.shape[own].clone();
                 self.strides[own].equals(stride * cut.steps[dim]).then_some(())?;
             }
@@ -284,7 +310,7 @@ impl Layout {
     /// The strides that show these elements in row-major order as `shape`, if there are any.
     pub fn viewed_as(&self, shape: &[Size]) -> Option<Vec<Size>> {
         // Dims of size 1 get eager's strides too, since those can decide the layout of a later result.
-        let empty = crate::shape::is_empty(&self.shape);
+        let empty = is_empty(&self.shape);
         if self.shape == shape && (empty || !shape.iter().any(|extent| extent.equals(1))) {
             return Some(self.strides.clone());
         }

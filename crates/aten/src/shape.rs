@@ -7,6 +7,8 @@ use crate::error::{bail, ensure};
 
 pub trait Ask {
     fn equals(&self, other: impl Into<Size>) -> bool;
+    /// For a shortcut that is only valid on `true`: a `false` records nothing.
+    fn assume_equal(&self, other: &Size) -> bool;
     fn less(&self, other: impl Into<Size>) -> bool;
     fn exceeds(&self, other: impl Into<Size>) -> bool;
     /// Fixes the size to its present value, so that the program serves no other.
@@ -18,6 +20,10 @@ pub trait Ask {
 impl Ask for Size {
     fn equals(&self, other: impl Into<Size>) -> bool {
         with_guards(|guards| guards.equal(self, other))
+    }
+
+    fn assume_equal(&self, other: &Size) -> bool {
+        with_guards(|guards| guards.assume_equal(self, other))
     }
 
     fn less(&self, other: impl Into<Size>) -> bool {
@@ -59,7 +65,8 @@ pub fn broadcast(a: &[Size], b: &[Size]) -> Result<Vec<Size>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = long.to_vec();
     for (extent, other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        if extent == other || other.equals(1) {
+        // Sizes that are equal need not be asked whether they are 1.
+        if *extent != Size::ONE && (extent.assume_equal(other) || other.equals(1)) {
             continue;
         }
         if !extent.equals(1) && !extent.equals(other) {

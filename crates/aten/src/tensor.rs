@@ -11,7 +11,7 @@ use crate::elementwise::saturating;
 use crate::error::ensure;
 use crate::memory::Address;
 use crate::promotion::computed;
-use crate::shape::{self, hints, inserted, replaced, same_sizes, without};
+use crate::shape::{self, Ask, hints, inserted, replaced, same_sizes, without};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor {
@@ -213,7 +213,8 @@ impl Tensor {
         }
         let padded = [&vec![Size::ONE; shape.len() - own.len()], &own[..]].concat();
         let value = self.value.reshape(&padded);
-        self.rearranged(if same_sizes(&padded, shape) { value } else { value.broadcast(shape) })
+        let is_same = padded.iter().zip(shape).all(|(own, other)| own.assume_equal(other));
+        self.rearranged(if is_same { value } else { value.broadcast(shape) })
     }
 
     /// `length` elements of `dim`, from `start` on, `step` apart.

@@ -1,9 +1,10 @@
 //! Questions about symbolic sizes. Each is answered from the hints, and its answer is recorded.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Size, Symbol};
+use crate::{Origin, Size, Symbol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relation {
@@ -33,11 +34,22 @@ impl Guard {
     }
 }
 
+/// Why a guard was asked for.
+#[derive(Clone, Debug, Default)]
+pub struct Reason {
+    /// The first call that asked.
+    pub origin: Arc<Origin>,
+    /// Whether only strides depend on the answer.
+    pub is_about_layout: bool,
+}
+
 /// A program's symbols, the values that they had when it was compiled, and all that was assumed of them.
 #[derive(Clone, Debug, Default)]
 pub struct Guards {
     hints: Vec<i64>,
-    assumed: BTreeSet<Guard>,
+    assumed: BTreeMap<Guard, Reason>,
+    /// That of the questions being asked.
+    pub(crate) reason: Reason,
 }
 
 impl Guards {
@@ -82,13 +94,28 @@ impl Guards {
         let answer = guard.holds(&self.hints);
         if guard.left.terms() != guard.right.terms() {
             guard.relation = if answer { relation } else { opposite };
-            self.assumed.insert(guard);
+            let reason = self.assumed.entry(guard).or_insert_with(|| self.reason.clone());
+            if reason.is_about_layout && !self.reason.is_about_layout {
+                *reason = self.reason.clone();
+            }
         }
         answer
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Guard> {
+        self.assumed.keys()
+    }
+
+    pub fn reasons(&self) -> impl Iterator<Item = (&Guard, &Reason)> {
         self.assumed.iter()
+    }
+
+    /// Asks questions on which only strides depend.
+    pub fn about_layout<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
+        self.reason.is_about_layout = true;
+        let answer = ask(self);
+        self.reason.is_about_layout = false;
+        answer
     }
 
     /// Whether what was compiled is valid for these values of the symbols.
@@ -97,14 +124,19 @@ impl Guards {
     }
 }
 
-impl fmt::Display for Guard {
+impl fmt::Display for Relation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let relation = match self.relation {
+        f.write_str(match self {
             Relation::Equal => "==",
             Relation::NotEqual => "!=",
             Relation::Less => "<",
             Relation::AtLeast => ">=",
-        };
-        write!(f, "{} {relation} {}", self.left, self.right)
+        })
+    }
+}
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.left, self.relation, self.right)
     }
 }

@@ -28,7 +28,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use extents::Extents;
 pub use formula::Formula;
 pub use graph::{Graph, Node, NodeId, Origin, Region, TensorType, Value};
-pub use guards::{Guard, Guards, Relation};
+pub use guards::{Guard, Guards, Reason, Relation};
 pub use literal::Literal;
 pub use prim::{Binary, Comparison, Coordinate, Elementwise, Prim, Unary, Window};
 pub use program::{Destination, Program, contiguous_strides};

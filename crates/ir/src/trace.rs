@@ -27,7 +27,6 @@ struct Scope {
 struct Tracer {
     graph: Graph,
     guards: Guards,
-    origin: Arc<Origin>,
     innermost: Scope,
     late_params: Vec<Value>,
 }
@@ -77,9 +76,9 @@ pub fn with_graph<T>(look: impl FnOnce(&Graph) -> T) -> T {
     with_tracer(|tracer| look(&tracer.graph))
 }
 
-/// Sets the origin of the nodes that follow.
+/// Sets the origin of the nodes and guards that follow.
 pub fn set_origin(origin: impl Into<Arc<Origin>>) {
-    with_tracer(|tracer| tracer.origin = origin.into());
+    with_tracer(|tracer| tracer.guards.reason.origin = origin.into());
 }
 
 pub fn param(ty: TensorType) -> Value {
@@ -141,7 +140,7 @@ pub(crate) fn node(
         assert!(
             typing::verify(&tracer.graph, &mut tracer.guards, &prim, operands, &regions, &types),
             "`{}` made an ill-typed {prim:?} from {:?} to {types:?}",
-            tracer.origin.operator,
+            tracer.guards.reason.origin.operator,
             operands.iter().map(|&operand| &tracer.graph[operand]).collect::<Vec<_>>(),
         );
         let id = NodeId(tracer.graph.nodes.len() as u32);
@@ -150,7 +149,7 @@ pub(crate) fn node(
             && prim.sizes().iter().all(|size| size.as_const().is_some());
         let results: Vec<Value> =
             types.into_iter().map(|ty| tracer.new_value(ty, Some(id), is_constant)).collect();
-        let origin = tracer.origin.clone();
+        let origin = tracer.guards.reason.origin.clone();
         tracer.graph.nodes.push(Node {
             prim,
             operands: operands.to_vec(),

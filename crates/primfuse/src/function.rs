@@ -50,6 +50,10 @@ impl Function {
         Self { folds: Some(folds), ..Self::new(graph, tracing) }
     }
 
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     /// The call for arguments like these. It compiles if no plan serves them.
     pub fn prepare(&self, arguments: &Arguments) -> Result<Arc<Prepared>, Refusal> {
         // Only a compiled graph tells which inputs are written, so first assume that none overlaps.

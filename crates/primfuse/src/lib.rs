@@ -33,6 +33,7 @@ mod compiled;
 mod description;
 mod folds;
 mod function;
+mod mlir;
 mod pattern;
 mod prepared;
 mod program;
@@ -45,8 +46,10 @@ mod weights;
 
 pub use builder::Builder;
 pub use half::{bf16, f16};
+pub use mlir::MlirWeights;
 pub use primfuse_aten::{Argument, Aten, Node, Operand};
 pub use primfuse_ir::{DType, Error, ErrorKind, Result};
+pub use primfuse_mlir::Module as Mlir;
 pub use primfuse_pt2::{Branch, Constant, Constraint, Dim, Key, Kind, Port, Signature, Tree};
 pub use program::Program;
 pub use statistics::{Statistics, statistics};

@@ -1,6 +1,7 @@
 //! The tensors that a program owns: mapped from its file, or copied from there if it writes to them.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use primfuse_cpu::Memory;
@@ -8,6 +9,7 @@ use primfuse_ir::Result;
 use primfuse_pt2::Mapped;
 
 use crate::host::Layout;
+use crate::view::row_major;
 use crate::{Tensor, View};
 
 pub(crate) struct Weight {
@@ -16,6 +18,7 @@ pub(crate) struct Weight {
     pub data: *mut u8,
     /// Whether the program may write to its storage.
     pub is_state: bool,
+    pub is_in_state_dict: bool,
     /// Where it is read from, if that is the file.
     mapped: Option<primfuse_pt2::Weight>,
 }
@@ -57,6 +60,7 @@ impl Weights {
                 },
                 data: storage.wrapping_add(weight.bytes.start),
                 is_state,
+                is_in_state_dict: weight.is_in_state_dict,
                 mapped: (!is_copied).then_some(weight),
             });
         }
@@ -78,8 +82,17 @@ impl Weights {
     pub fn push(&mut self, name: String, mut tensor: Tensor, is_state: bool) {
         let View { dtype, shape, strides, data, .. } = (&mut tensor).into();
         let layout = Layout { dtype, shape: shape.into_vec(), strides: strides.into_vec() };
-        self.tensors.push(Weight { name, layout, data, is_state, mapped: None });
+        self.tensors.push(Weight { name, layout, data, is_state, is_in_state_dict: true, mapped: None });
         self.owned.push(tensor);
+    }
+
+    /// Whether another weight lies within the span of this one.
+    pub fn is_shared(&self, weight: &Weight) -> bool {
+        let span = |own: &Weight| own.data.addr()..own.data.addr() + own.layout.span();
+        let meets = |other: &&Weight| {
+            span(other).start.max(span(weight).start) < span(other).end.min(span(weight).end)
+        };
+        self.tensors.iter().filter(meets).count() > 1
     }
 
     /// Gives the state the contents that it has in the file.
@@ -102,6 +115,28 @@ unsafe fn fill(storage: &Mapped, copy: *mut u8) {
 }
 
 impl Weight {
+    /// The bytes of a weight that is no state, in row-major order.
+    pub fn elements(&self) -> Cow<'_, [u8]> {
+        assert!(!self.is_state, "a call may be writing to state");
+        let (Layout { dtype, shape, strides }, span) = (&self.layout, self.layout.span());
+        if span == 0 {
+            return Cow::default();
+        }
+        // SAFETY: the layout lies within memory that the weights own, and that nothing writes to.
+        let memory = unsafe { std::slice::from_raw_parts(self.data, span) };
+        if strides[..] == row_major(shape)[..] {
+            return memory.into();
+        }
+        let element = |number: i64| {
+            let digits = shape.iter().zip(strides).rev();
+            let (_, place) = digits.fold((number, 0), |(rest, place), (size, stride)| {
+                (rest / size, place + rest % size * stride)
+            });
+            &memory[place as usize * dtype.bytes()..][..dtype.bytes()]
+        };
+        (0..shape.iter().product()).flat_map(element).copied().collect()
+    }
+
     /// Lets go of its pages, which come back from the file if it is read again.
     pub fn evict(&self) {
         self.mapped.iter().for_each(|own| own.storage.evict(own.bytes.clone()));

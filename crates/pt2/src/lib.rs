@@ -20,7 +20,7 @@ use primfuse_aten::Graph;
 use primfuse_ir::{Error, ErrorKind, Result};
 
 pub use archive::Mapped;
-pub use expression::Expression;
+pub use expression::{Expression, Property};
 pub use signature::{Constant, Constraint, Dim, Given, Kind, Port, Signature};
 pub use tree::{Branch, Key, Tree};
 pub use weights::Weight;

@@ -60,7 +60,7 @@ pub struct Dim {
 #[derive(Clone, Debug)]
 pub struct Constraint {
     pub text: String,
-    pub(crate) holds: Expression,
+    pub holds: Expression,
 }
 
 /// A caller's input. A number has itself as its only size.

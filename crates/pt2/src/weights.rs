@@ -16,6 +16,8 @@ pub struct Weight {
     pub dtype: DType,
     pub shape: Vec<i64>,
     pub strides: Vec<i64>,
+    /// Otherwise it is a constant, or a buffer that does not persist.
+    pub is_in_state_dict: bool,
     /// Tied weights have the same.
     pub storage: Mapped,
     /// From its first element to the end of its last, within the storage.
@@ -43,7 +45,8 @@ pub fn read(archive: &Archive, model: &str, names: &[&str]) -> Result<(Vec<Weigh
             folders.iter().zip(&configs).filter_map(|(folder, own)| Some((folder, own.config.get(name)?)));
         let (folder, payload) =
             found.next().ok_or_else(|| damaged(format!("the weight {name} is missing")))?;
-        let weight = weight(name, payload, archive.entry(&format!("data/{folder}/{}", payload.path_name))?)?;
+        let storage = archive.entry(&format!("data/{folder}/{}", payload.path_name))?;
+        let weight = weight(name, payload, storage, *folder == "weights")?;
         let earlier = *by_start.entry(weight.storage[weight.bytes.clone()].as_ptr()).or_insert(weights.len());
         if weights.get(earlier).is_some_and(|own| own.is_same_as(&weight)) {
             numbers.push(earlier);
@@ -55,7 +58,7 @@ pub fn read(archive: &Archive, model: &str, names: &[&str]) -> Result<(Vec<Weigh
     Ok((weights, numbers))
 }
 
-fn weight(name: &str, payload: &Payload, storage: Mapped) -> Result<Weight> {
+fn weight(name: &str, payload: &Payload, storage: Mapped, is_in_state_dict: bool) -> Result<Weight> {
     let Some(meta) =
         payload.tensor_meta.as_ref().filter(|meta| !payload.use_pickle && meta.layout == STRIDED)
     else {
@@ -92,6 +95,7 @@ fn weight(name: &str, payload: &Payload, storage: Mapped) -> Result<Weight> {
         dtype,
         shape,
         strides,
+        is_in_state_dict,
         storage,
         bytes: bytes.start as usize..bytes.end as usize,
     })

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use primfuse::Port;
+use primfuse::{MlirWeights, Port};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -76,6 +76,13 @@ impl Program {
     /// Makes the random numbers of the calls that follow repeatable.
     fn seed(&self, seed: i64) {
         self.program.seed(seed);
+    }
+
+    /// The program as one function, `@main`, in MLIR's linalg on tensors.
+    #[pyo3(signature = (*, weights_as_arguments = false))]
+    fn to_mlir(&self, py: Python<'_>, weights_as_arguments: bool) -> PyResult<String> {
+        let weights = if weights_as_arguments { MlirWeights::Arguments } else { MlirWeights::Embedded };
+        py.detach(|| self.program.to_mlir(weights).map(|text| text.to_string())).map_err(exception)
     }
 
     fn __repr__(&self) -> String {

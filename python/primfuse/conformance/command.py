@@ -40,7 +40,12 @@ def _parser() -> argparse.ArgumentParser:
         "python -m primfuse.conformance", description="Holds a torch.compile backend to eager on op_db."
     )
     add = parser.add_argument
-    add("--backend", default="primfuse", metavar="NAME", help="any backend of torch.compile, or pt2")
+    add(
+        "--backend",
+        default="primfuse",
+        metavar="NAME",
+        help="any backend of torch.compile, or pt2, mlir or iree",
+    )
     add("--ops", nargs="+", default=["*"], metavar="ENTRY", help="names or patterns, such as 'special.*'")
     add("--dtypes", nargs="+", default=_USUAL_DTYPES, choices=BY_NAME, metavar="DTYPE", help="%(choices)s")
     add("--checks", nargs="+", default=list(CHECKS), choices=CHECKS, metavar="CHECK", help="%(choices)s")
@@ -107,7 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     try:
-        if options.backend != exporting.PRIMFUSE:
+        if options.backend not in exporting.BACKENDS:
             torch._dynamo.lookup_backend(options.backend)
     except InvalidBackend:
         parser.error(f"torch.compile has no backend {options.backend!r}")

@@ -1,4 +1,4 @@
-"""How cases go through `torch.export`: many in one program, which is saved and loaded."""
+"""How cases go through `torch.export`: many in one program, which is loaded or lowered to MLIR."""
 
 import dataclasses
 import tempfile
@@ -12,8 +12,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import primfuse
 from primfuse.conformance.case import Case, Outcome, tensors
+from primfuse.conformance.lowering import TOOLS, LoweredProgram
 
 PRIMFUSE, PYTORCH = "pt2", "pt2_in_pytorch"
+BACKENDS = [PRIMFUSE, *TOOLS]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +51,14 @@ class _Calls(nn.Module):
         return outputs
 
 
+def export(cases: Sequence[Case], dynamic: bool) -> torch.export.ExportedProgram:
+    inputs = tensors([[case.arguments() for case in cases], torch.ones(())])
+    dims = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in inputs]
+    return torch.export.export(_Calls(cases), (inputs,), dynamic_shapes=(dims,) if dynamic else None)
+
+
 class ExportedBatch:
-    """Like `Batch`, for a program that primfuse or PyTorch loads."""
+    """Like `Batch`, for a program that primfuse or PyTorch loads, or that is lowered to MLIR."""
 
     def __init__(self, cases: Sequence[Case], backend: str, dynamic: bool) -> None:
         self.reached_backend = False
@@ -59,11 +67,11 @@ class ExportedBatch:
         self._program: Any = None
 
     def _load(self) -> None:
-        inputs = tensors([[case.arguments() for case in self._cases], torch.ones(())])
-        dims = [[torch.export.Dim.AUTO] * tensor.dim() for tensor in inputs]
-        exported = torch.export.export(
-            _Calls(self._cases), (inputs,), dynamic_shapes=(dims,) if self._dynamic else None
-        )
+        exported = export(self._cases, self._dynamic)
+        if self._backend in TOOLS:
+            self.reached_backend = True
+            self._program = LoweredProgram(exported, self._backend)
+            return
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             torch.export.save(exported, path := Path(folder, "cases.pt2"))
             self.reached_backend = True
@@ -73,7 +81,7 @@ class ExportedBatch:
     def run(self, cases: Sequence[Case]) -> list[Outcome]:
         if self._program is None:
             self._load()
-        if self._backend == PRIMFUSE:
+        if self._backend != PYTORCH:
             self._program.seed(int(torch.empty((), dtype=torch.int64).random_()))
         arguments = [case.arguments() for case in cases]
         outputs = self._program(tensors([arguments, torch.ones(())]))

@@ -11,6 +11,7 @@ from primfuse.conformance.expected import ExpectedFailure
 from primfuse.conformance.results import Key, Result, Results, Status, Verdict, worst
 
 _HEADLINE_CHECKS = ["values", "gradients", "dynamic", "random"]
+_TITLES = {"pt2": " of exported programs", "mlir": " of MLIR", "iree": " of MLIR under IREE"}
 _PASSED = (Status.NATIVE, Status.REFUSED)
 
 
@@ -63,7 +64,7 @@ def _share(members: Sequence[Result]) -> str:
 def summary(results: Results) -> str:
     """Entries by status, for each check and dtype."""
     # Only a loaded program has nothing to fall back on.
-    absent = Status.FALLBACK if results.backend == exporting.PRIMFUSE else Status.UNSUPPORTED
+    absent = Status.FALLBACK if results.backend in exporting.BACKENDS else Status.UNSUPPORTED
     others = [status for status in Status if status not in (Status.EMPTY, absent, *_PASSED)]
     rows = []
     for (check, dtype), members in _grouped(results).items():
@@ -132,10 +133,10 @@ def page(results: Results, expected: Mapping[Key, ExpectedFailure]) -> str:
     for result in ran:
         statuses[result.key.entry].append(result.status)
     native = [f"`{entry}`" for entry, own in statuses.items() if worst(own) is Status.NATIVE]
-    is_exported = results.backend == exporting.PRIMFUSE
+    is_exported = results.backend in exporting.BACKENDS
     whole = "PyTorch exports, saves and loads" if is_exported else "`aot_eager` traces whole"
     sections = [
-        "# Coverage of exported programs" if is_exported else "# Coverage",
+        "# Coverage" + _TITLES.get(results.backend, ""),
         "`make conformance` writes this page. [Conformance](conformance.md) explains its terms.",
         _scope(results),
         "## Native entries",

@@ -16,6 +16,7 @@ from primfuse.conformance.checks import Expectation
 from primfuse.conformance.compiling import Batch
 from primfuse.conformance.distribution import DRAWS, distribution_fault, draw_of
 from primfuse.conformance.judge import Judgement, judge
+from primfuse.conformance.mlir_tools import Stopped
 from primfuse.conformance.results import Status, Verdict
 
 _CASES_IN_A_GRAPH = 32
@@ -87,7 +88,7 @@ class Trial:
         places = defaultdict(list)
         for expected in group:
             places[expected.number if expected.is_random else expected.case.outline()].append(expected)
-        kind = exporting.ExportedBatch if self.backend == exporting.PRIMFUSE else Batch
+        kind = exporting.ExportedBatch if self.backend in exporting.BACKENDS else Batch
         batch = kind([place[0].case for place in places.values()], backend, self.dynamic)
         runs = {}
         for turn in range(max(map(len, places.values()))):
@@ -110,7 +111,7 @@ class Trial:
         """Traces as the backend does and then runs ATen's kernels, so that any fault is PyTorch's."""
         try:
             return self._attempt(
-                group, exporting.PYTORCH if self.backend == exporting.PRIMFUSE else "aot_eager"
+                group, exporting.PYTORCH if self.backend in exporting.BACKENDS else "aot_eager"
             )
         except _Raised as raised:
             return raised
@@ -160,11 +161,11 @@ class Trial:
             )
 
     def _refusal(self, expected: Expectation) -> Verdict:
-        """Tracing reports a bad call with classes of its own. Compiled code has to raise eager's."""
+        """Tracing reports a bad call with classes of its own. Compiled code has to raise eager's, but in MLIR."""
         try:
             self._attempt([expected], self.backend)
         except _Raised as raised:
-            if raised.while_compiling or isinstance(raised.error, type(expected.eager)):
+            if raised.while_compiling or isinstance(raised.error, (type(expected.eager), Stopped)):
                 return Verdict([expected.number], Status.REFUSED)
             traced = self._tracing_alone([expected])
             shared = isinstance(traced, _Raised) and isinstance(raised.error, type(traced.error))

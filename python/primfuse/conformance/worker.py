@@ -52,7 +52,7 @@ def _run(task: Task, backend: str, connection: Connection) -> None:
     # Autograd refuses all work if it ran before the fork. That must not pass for eager's refusal of a case.
     torch.ones((), requires_grad=True).neg().backward()
     entry, dtype, check = task.key
-    adapt = exporting.as_exported if backend == exporting.PRIMFUSE else None
+    adapt = exporting.as_exported if backend in exporting.BACKENDS else None
     chosen = list(expectations(ENTRIES[entry], BY_NAME[dtype], check, task.limit, task.only, adapt))
     connection.send(Chosen([expected.number for expected in chosen]))
     for verdict in Trial(backend, CHECKS[check].dynamic, announce).verdicts(chosen):

@@ -158,8 +158,11 @@ impl Range {
         ensure!(step > 0, Runtime, "a slice's step must be positive");
         let clamped = |bound: Size, least: &Size| match if bound.less(0) { bound + &extent } else { bound } {
             bound if bound.less(least) => least.clone(),
-            bound if bound.less(&extent) => bound,
-            _ => extent.clone(),
+            // A bound that varies up to a fixed extent, as a length does among positions, stays as it is.
+            bound if bound.exceeds(&extent) || extent.as_const().is_none() && bound.assume_equal(&extent) => {
+                extent.clone()
+            }
+            bound => bound,
         };
         let start = start
             .filter(|start| *start != Size::ZERO)

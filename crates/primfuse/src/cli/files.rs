@@ -138,10 +138,8 @@ fn write_array(writer: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     for_numpy!(tensor.dtype(), typed(writer, widened.as_ref().unwrap_or(tensor)))
 }
 
-/// A .npy file takes the first tensor. An older file stays as it is unless all goes well, and keeps its links
-/// and permissions.
-pub fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
-    let format = Format::of(path)?;
+/// An older file stays as it is unless all goes well, and keeps its links and permissions.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
     let attempt = || {
         let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
         // Unlike a temporary file's, these permissions are the usual ones.
@@ -151,6 +149,19 @@ pub fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
             draft.as_file().set_permissions(older.permissions())?;
         }
         let mut file = BufWriter::new(draft.as_file());
+        fill(&mut file)?;
+        file.flush()?;
+        drop(file);
+        draft.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    attempt()
+        .map_err(|error: io::Error| io::Error::other(format!("cannot write {}: {error}", path.display())))
+}
+
+/// A .npy file takes the first tensor.
+pub fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
+    let format = Format::of(path)?;
+    replace(path, |mut file| {
         match format {
             Format::Npy => {
                 tensors.iter().take(1).try_for_each(|(_, tensor)| write_array(&mut file, tensor))?
@@ -184,10 +195,6 @@ pub fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
                 file.write_all(&bytes.map_err(io::Error::other)?)?;
             }
         }
-        file.flush()?;
-        drop(file);
-        draft.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    attempt()
-        .map_err(|error: io::Error| io::Error::other(format!("cannot write {}: {error}", path.display())))
+        Ok(())
+    })
 }

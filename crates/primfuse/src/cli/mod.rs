@@ -4,6 +4,7 @@ mod bench;
 mod examples;
 mod explain;
 mod files;
+mod mlir;
 mod ops;
 mod run;
 
@@ -22,10 +23,11 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Explain(explain::Explain),
+    Mlir(mlir::Mlir),
     Ops(ops::Ops),
 }
 
-/// What the subcommands that take a model share.
+/// What the subcommands that run a model share.
 #[derive(clap::Args)]
 struct Model {
     /// The file that torch.export.save wrote
@@ -75,6 +77,7 @@ fn run(command: Command) -> io::Result<()> {
         Command::Run(run) => run.run(&mut output),
         Command::Bench(bench) => bench.run(&mut output),
         Command::Explain(explain) => explain.run(&mut output),
+        Command::Mlir(mlir) => mlir.run(&mut output),
         Command::Ops(ops) => ops.run(&mut output),
     };
     outcome.and(output.flush())

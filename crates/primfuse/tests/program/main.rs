@@ -4,6 +4,7 @@ mod building;
 mod calling;
 mod commands;
 mod corrupting;
+mod lowering;
 mod refusing;
 
 use std::path::PathBuf;
