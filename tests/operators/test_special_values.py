@@ -119,3 +119,9 @@ def test_a_16_bit_logarithm_is_rounded_before_it_is_multiplied(dtype):
     x, y, aten = torch.linspace(-3, 3, 99).to(dtype), torch.linspace(0.1, 9, 99).to(dtype), torch.ops.aten
     calls = [(aten.xlogy.Tensor, x, y), (aten.special_xlog1py.default, x, y), (aten.special_entr.default, y)]
     check_direct(Case(operator, args, {}, "exact") for operator, *args in calls)
+
+
+def test_bessel_i_overflows_where_eagers_does():
+    aten, edges = torch.ops.aten, [torch.tensor([88.72, 88.73, 91]), torch.tensor([709.78, 709.79, 713]).double()]
+    operators = [aten.i0, aten.special_i1, aten.special_modified_bessel_i0, aten.special_modified_bessel_i1]
+    check_direct(Case(own.default, (torch.cat([x, -x]),)) for own in operators for x in edges)

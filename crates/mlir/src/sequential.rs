@@ -69,7 +69,7 @@ impl Lowering<'_> {
                 sliced.push(dim);
             }
         }
-        Scatter { updates, positions, coordinates, combine, sliced }.loops(out, base, Vec::new())
+        Scatter { updates, positions, coordinates, combine, sliced }.write(out, base)
     }
 }
 
@@ -82,18 +82,24 @@ struct Scatter<'n> {
 }
 
 impl Scatter<'_> {
-    /// `at` holds the counters of the loops so far, one for each dim of the updates that is not sliced.
-    fn loops(&self, out: &mut Function, base: Tensor, at: Vec<Option<String>>) -> Tensor {
-        let Some(extent) = self.updates.ty.shape.get(at.len()) else { return self.update(out, &base, &at) };
-        if self.sliced.contains(&at.len()) {
-            return self.loops(out, base, [at, vec![None]].concat());
-        }
-        let mut step = |out: &mut Function, index, mut state: Vec<Tensor>| {
-            vec![self.loops(out, state.remove(0), [&at[..], &[Some(index)]].concat())]
+    /// One loop counts through all dims that are not sliced, since IREE loses dynamic sizes in nested ones.
+    fn write(&self, out: &mut Function, base: Tensor) -> Tensor {
+        let shape = &self.updates.ty.shape;
+        let looped = Vec::from_iter((0..shape.len()).filter(|dim| !self.sliced.contains(dim)));
+        let mut step = |out: &mut Function, mut rest: String, state: Vec<Tensor>| {
+            let mut at = vec![None; shape.len()];
+            for &dim in looped.iter().skip(1).rev() {
+                let extent = out.size(&shape[dim]);
+                at[dim] = Some(out.on_indices("remui", &rest, &extent));
+                rest = out.on_indices("divui", &rest, &extent);
+            }
+            looped.first().into_iter().for_each(|&dim| at[dim] = Some(rest.clone()));
+            vec![self.update(out, &state[0], &at)]
         };
-        out.count(extent, vec![base], &mut step).remove(0)
+        out.count(&looped.iter().map(|&dim| &shape[dim]).product(), vec![base], &mut step).remove(0)
     }
 
+    /// `at` holds an index for each dim of the updates that is not sliced.
     fn update(&self, out: &mut Function, base: &Tensor, at: &[Option<String>]) -> Tensor {
         let place = |(coordinate, extent): (&Coordinate, &Size)| match *coordinate {
             Coordinate::Dim(dim) => at[dim].clone(),

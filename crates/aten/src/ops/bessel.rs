@@ -1,11 +1,19 @@
 //! Bessel and Airy functions.
 
-use primfuse_math::Order::{One, Zero};
+use primfuse_ir::Value;
+use primfuse_math::Order::{self, One, Zero};
 use primfuse_math::{bessel_i, bessel_j, bessel_k, bessel_y, scaled_bessel_i, scaled_bessel_k};
 
 use super::math::each;
 use super::prelude::*;
 use super::special::each_wide;
+
+/// Eager's overflows with `exp(|x|)`, a little before the function does. A Kaiser window is then NaN, and not 0.
+fn overflowing_bessel_i(order: Order, x: Value) -> Value {
+    let limit = if x.dtype() == DType::F32 { 88.722_835 } else { f64::MAX.ln() };
+    let exact = bessel_i(order, x);
+    x.abs().gt(limit).select(exact * f64::INFINITY, exact)
+}
 
 macro_rules! bessel_functions {
     ($apply:ident -> $result:ty: $($name:ident = $function:ident($order:ident)),*) => {$(
@@ -17,8 +25,8 @@ macro_rules! bessel_functions {
 }
 
 bessel_functions!(each -> Tensor:
-    i0 = bessel_i(Zero),
-    special_i1 = bessel_i(One),
+    i0 = overflowing_bessel_i(Zero),
+    special_i1 = overflowing_bessel_i(One),
     special_i0e = scaled_bessel_i(Zero),
     special_i1e = scaled_bessel_i(One)
 );
@@ -28,8 +36,8 @@ bessel_functions!(each_wide -> Result<Tensor>:
     special_bessel_j1 = bessel_j(One),
     special_bessel_y0 = bessel_y(Zero),
     special_bessel_y1 = bessel_y(One),
-    special_modified_bessel_i0 = bessel_i(Zero),
-    special_modified_bessel_i1 = bessel_i(One),
+    special_modified_bessel_i0 = overflowing_bessel_i(Zero),
+    special_modified_bessel_i1 = overflowing_bessel_i(One),
     special_modified_bessel_k0 = bessel_k(Zero),
     special_modified_bessel_k1 = bessel_k(One)
 );
