@@ -13,8 +13,9 @@ DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin de
 JUDGED := ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 SYMPY_CACHE_SIZE=100000
 CONFORMANCE := $(JUDGED) $(BIN)/python -m primfuse.conformance
 EXPORTED := --backend pt2 --dtypes float32 --checks values dynamic random
+MLIR := --backend mlir --dtypes float32 --checks values dynamic
 
-.PHONY: demo test conformance bench lint build
+.PHONY: demo test test-upstream-mlir conformance bench lint build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -25,9 +26,15 @@ test: build
 	$(CONFORMANCE) --cases 4 --share 1/16
 	$(CONFORMANCE) $(EXPORTED) --cases 4 --share 1/8
 
+# This needs mlir-opt and mlir-runner 22, as in Debian's mlir-22-tools.
+test-upstream-mlir: build
+	$(JUDGED) MLIR_TOOL=mlir $(BIN)/pytest --numprocesses auto tests/mlir
+	$(CONFORMANCE) $(MLIR) --cases 4 --share 1/16
+
 conformance: build
 	$(CONFORMANCE) --json target/conformance.json --page docs/coverage.md $(ARGS)
 	$(CONFORMANCE) $(EXPORTED) --json target/exported.json --page docs/coverage-exported.md $(ARGS)
+	$(CONFORMANCE) $(MLIR) --json target/mlir.json --page docs/coverage-mlir.md $(ARGS)
 
 bench: build
 	@$(DEVELOP) --extras bench

@@ -22,7 +22,7 @@ def with_gradients(module: nn.Module, forward: ExportedProgram) -> ExportedProgr
     given = zip(graph.find_nodes(op="placeholder"), specs.input_specs, strict=True)
     inputs = [node.meta["val"] for node, spec in given if spec.kind is InputKind.USER_INPUT]
     results = zip(tree_leaves(graph.output_node().args), specs.output_specs, strict=True)
-    outputs = [
+    outputs: list[Any] = [
         getattr(own, "meta", {}).get("val") for own, spec in results if spec.kind is OutputKind.USER_OUTPUT
     ]
     floats = [own for own in outputs if _is_float(own)]
@@ -80,7 +80,8 @@ def _dims(value: Any) -> Any:
         return [_dims(size) or Dim.STATIC for size in value.shape]
     if not isinstance(value, torch.SymInt) or value.node.expr.is_number:
         return None
-    bounds = value.node.shape_env.bound_sympy(value.node.expr)
+    node: Any = value.node
+    bounds = node.shape_env.bound_sympy(node.expr)
     least, most = (int(bound) if bound.is_Integer else None for bound in (bounds.lower, bounds.upper))
     return Dim.AUTO(min=least if least and least > 2 else None, max=most)
 

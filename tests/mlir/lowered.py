@@ -25,7 +25,7 @@ def assert_close(ours, eager, **tolerances):
 
 
 def check(function, *calls, dynamic_shapes=None, **tolerances):
-    """Lowers for the first tuple of arguments, and then makes each call of both. It gives the text and its code."""
+    """Lowers for the first call, and then makes each call of both. It gives the text and its code."""
     text = primfuse.to_mlir(function, *calls[0], dynamic_shapes=dynamic_shapes)
     code = compiled(text)
     for call in calls:

@@ -50,7 +50,7 @@ def test_layer_norm_backward_with_each_mask():
 def test_layer_norm_backward_with_dynamic_sizes_asserts_that_they_match():
     calls = [backward_arguments(2, 3, 8), backward_arguments(5, 1, 19)]
     _, code = check(layer_norm_backwards, *calls, dynamic_shapes=all_dynamic(*calls[0]))
-    needs = r"native_layer_norm_backward.default at \S+test_operators.py:\d+ needs weight.size\(0\) == \w+.size\(2\)"
+    needs = r"norm_backward.default at \S+test_operators.py:\d+ needs weight.size\(0\) == \w+.size\(2\)"
     with pytest.raises(Stopped, match=needs):
         code([*calls[0][:4], torch.ones(7), calls[0][5]])
 
@@ -143,7 +143,9 @@ def test_branches_and_loops():
 
 
 def test_sizes_that_depend_on_elements():
-    check(lambda x: (x[x > 0], x.nonzero()), (torch.randn(4, 5),), (torch.randn(4, 5),))
+    lone = torch.zeros(4, 5)
+    lone[2, 3] = 1
+    check(lambda x: (x[x > 0], x.nonzero()), (torch.randn(4, 5),), (torch.randn(4, 5),), (lone,))
 
 
 def test_a_bad_index_stops_the_code():

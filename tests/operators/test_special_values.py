@@ -122,6 +122,9 @@ def test_a_16_bit_logarithm_is_rounded_before_it_is_multiplied(dtype):
 
 
 def test_bessel_i_overflows_where_eagers_does():
-    aten, edges = torch.ops.aten, [torch.tensor([88.72, 88.73, 91]), torch.tensor([709.78, 709.79, 713]).double()]
+    aten, edges = (
+        torch.ops.aten,
+        [torch.tensor([88.72, 88.73, 91]), torch.tensor([709.78, 709.79, 713]).double()],
+    )
     operators = [aten.i0, aten.special_i1, aten.special_modified_bessel_i0, aten.special_modified_bessel_i1]
     check_direct(Case(own.default, (torch.cat([x, -x]),)) for own in operators for x in edges)

@@ -38,7 +38,7 @@ def test_all_of_core_aten_is_native_but_the_fourier_transforms():
         if "::" not in packet
     ]
     core = [str(overload) for overload in overloads if torch.Tag.core in overload.tags]
-    assert len(core) >= 180
+    assert len(core) >= 193
     assert {name for name in core if not _native.is_supported(name)} == {
         "aten._fft_c2r.default",
         "aten._fft_r2c.default",

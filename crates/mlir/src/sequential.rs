@@ -6,7 +6,6 @@ use crate::access::Access;
 use crate::generic::Loops;
 use crate::lower::Lowering;
 use crate::rearrange::Window;
-use crate::syntax::listed;
 use crate::{Function, Tensor};
 
 /// One element of each dim that has an index, and the given number of each other.
@@ -99,7 +98,8 @@ impl Scatter<'_> {
         out.count(&looped.iter().map(|&dim| &shape[dim]).product(), vec![base], &mut step).remove(0)
     }
 
-    /// `at` holds an index for each dim of the updates that is not sliced.
+    /// `at` holds an index for each dim of the updates that is not sliced. A single element is a slice too, since IREE
+    /// misplaces a `tensor.insert` into dynamic dims.
     fn update(&self, out: &mut Function, base: &Tensor, at: &[Option<String>]) -> Tensor {
         let place = |(coordinate, extent): (&Coordinate, &Size)| match *coordinate {
             Coordinate::Dim(dim) => at[dim].clone(),
@@ -115,17 +115,6 @@ impl Scatter<'_> {
         };
         let place = Vec::from_iter(self.coordinates.iter().zip(&base.ty.shape).map(place));
         let combine = self.combine.map(Elementwise::Binary);
-        if self.sliced.is_empty() {
-            let [at, place] = [at, &place].map(|indices| Vec::from_iter(indices.iter().flatten().cloned()));
-            let mut value = out.extract(&self.updates, &at);
-            if let Some(op) = &combine {
-                let old = out.extract(base, &place);
-                value = out.apply(op, &[old, value]).remove(0);
-            }
-            let operation =
-                format!("tensor.insert {value} into {base}[{}] : {}", listed(place), base.type_name());
-            return out.pure_tensor(operation, base.ty.clone());
-        }
         let size = |dim: usize| self.updates.ty.shape[dim].clone();
         let shape = Vec::from_iter(self.sliced.iter().map(|&dim| size(dim)));
         let target = window(&place, |own| {

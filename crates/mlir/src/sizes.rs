@@ -36,7 +36,7 @@ impl Function<'_> {
             Relation::AtLeast => "sge",
         };
         let (left, right) = (self.size(left), self.size(right));
-        let holds = self.pure(format!("arith.cmpi {predicate}, {left}, {right} : index"));
+        let holds = self.compare_indices(predicate, &left, &right);
         self.assert(&holds, message);
     }
 
@@ -77,6 +77,10 @@ impl Function<'_> {
 
     pub(crate) fn on_indices(&mut self, operation: &str, a: &str, b: &str) -> String {
         self.pure(format!("arith.{operation} {a}, {b} : index"))
+    }
+
+    pub(crate) fn compare_indices(&mut self, predicate: &str, a: &str, b: &str) -> String {
+        self.pure(format!("arith.cmpi {predicate}, {a}, {b} : index"))
     }
 
     /// `start + Σ index * step`.

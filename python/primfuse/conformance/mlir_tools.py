@@ -29,6 +29,8 @@ IREE_FLAGS = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
+    # Otherwise IREE 3.14 may run what follows a loop over tensors before the loop.
+    "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-top-level-scf-to-cfg))",
 ]
 _DTYPES = {
     **{"i1": torch.bool, "i8": torch.int8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64},
@@ -82,7 +84,7 @@ def _tool(name: str) -> Path:
 
 
 class Upstream(Compiled):
-    """Each call runs `mlir-runner`, which reads the inputs from one file and writes the results to another."""
+    """Each call runs `mlir-runner`, which reads the inputs from a file and writes the results to one."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)

@@ -161,7 +161,7 @@ class Trial:
             )
 
     def _refusal(self, expected: Expectation) -> Verdict:
-        """Tracing reports a bad call with classes of its own. Compiled code has to raise eager's, but in MLIR."""
+        """Tracing reports a bad call with classes of its own. Code has to raise eager's, if it can."""
         try:
             self._attempt([expected], self.backend)
         except _Raised as raised:

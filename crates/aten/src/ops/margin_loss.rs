@@ -120,7 +120,7 @@ impl Labels {
         let (classes, count) = (target.reshape(&scores.shape()), scores.size(1));
         require(classes.ge(-1) & classes.lt(&count), || error!(Runtime, "a target is out of range"))?;
         let lengths = classes.lt(0).select(Tensor::iota(DType::I64, count.clone()), &count).amin(&[1]);
-        let (most, []) = measure(lengths.amax(&[0]).max(0), [])?;
+        let most = measure(lengths.amax(&[0]).max(0), [])?.0.minimum(&count);
         let listed = Tensor::iota(DType::I64, most.clone()).lt(lengths);
         Ok(Self { scores, classes: classes.slice(1, 0, most, 1), listed })
     }

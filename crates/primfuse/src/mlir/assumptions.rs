@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use primfuse_ir::{Atom, Error, ErrorKind, Guard, Guards, Origin, Relation, Result, Size, Symbol};
 use primfuse_mlir::Function;
 
+use super::bounds::always_holds;
+
 /// What a size that depends on elements is taken to be like: neither 0 nor 1, and seldom too large.
 const MEASURED_HINT: i64 = 2;
 
@@ -42,6 +44,17 @@ impl Symbols {
         self.guards.new_symbol(MEASURED_HINT)
     }
 
+    /// A decomposition may fail only for what is assumed of a size that depends on elements.
+    pub fn explained(&self, error: Error) -> Error {
+        if !self.described.iter().any(|own| own.is_measured) {
+            return error;
+        }
+        let cause = format!(
+            "there is no MLIR lowering unless a size that depends on elements can be {MEASURED_HINT}"
+        );
+        Error::new(ErrorKind::Unsupported, format!("{cause}: {error}"))
+    }
+
     /// The symbols, with nothing assumed.
     pub fn guards(&self) -> Guards {
         self.guards.clone()
@@ -66,8 +79,8 @@ impl Symbols {
                 );
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            // The strides that suit all longer dims also suit dims of size 1.
-            if !(reason.is_about_layout && self.always_holds(guard, 2)) {
+            // The strides that suit all longer dims also suit shorter ones.
+            if !(reason.is_about_layout && always_holds(guard, &|_| Some(2))) {
                 self.assert(guard, &reason.origin, function);
             }
         }
@@ -79,7 +92,9 @@ impl Symbols {
             Relation::Less => (Relation::AtLeast, &guard.right - &guard.left - 1),
             relation => (relation, &guard.left - &guard.right),
         };
-        if self.always_holds(guard, 1) || !self.asserted.insert(normal) {
+        if always_holds(guard, &|symbol| self.described[symbol.0 as usize].least)
+            || !self.asserted.insert(normal)
+        {
             return;
         }
         let (left, right) = (self.in_words(&guard.left), self.in_words(&guard.right));
@@ -109,44 +124,5 @@ impl Symbols {
             format!("{}{rest}", number.map_or(token, |number| &self.described[number].name))
         };
         size.to_string().split_inclusive(|own: char| !own.is_alphanumeric()).map(word).collect()
-    }
-
-    /// Whether it can be shown to hold if each dim is at least `shortest`.
-    fn always_holds(&self, Guard { left, relation, right }: &Guard, shortest: i64) -> bool {
-        let is_at_least = |size: Size, bound: i64| {
-            let shifted =
-                size.substitute(&|own| self.least(own).map(|least| Size::from(own) + least.max(shortest)));
-            self.lower_bound(&shifted).is_some_and(|least| least >= bound)
-        };
-        match relation {
-            // This stands for no bound, as at the end of a slice.
-            _ if [left, right].contains(&&i64::MAX.into()) => true,
-            Relation::Equal => left == right,
-            Relation::NotEqual => is_at_least(left - right, 1) || is_at_least(right - left, 1),
-            Relation::Less => is_at_least(right - left, 1),
-            Relation::AtLeast => is_at_least(left - right, 0),
-        }
-    }
-
-    fn least(&self, symbol: Symbol) -> Option<i64> {
-        self.described[symbol.0 as usize].least
-    }
-
-    /// For a size whose symbols count from their least values.
-    fn lower_bound(&self, size: &Size) -> Option<i64> {
-        let of_atom = |atom: &Atom| match atom {
-            Atom::Symbol(symbol) => self.least(*symbol).map(|_| 0),
-            Atom::FloorDiv(a, b) => {
-                Some(self.lower_bound(a)?.div_euclid(b.as_const().filter(|&own| own > 0)?))
-            }
-            Atom::Min(a, b) => Some(self.lower_bound(a)?.min(self.lower_bound(b)?)),
-            Atom::Max(a, b) => self.lower_bound(a).max(self.lower_bound(b)),
-        };
-        size.terms().iter().try_fold(size.constant_term(), |sum, term| {
-            let times = |product: i64, atom| product.checked_mul(of_atom(atom).filter(|&own| own >= 0)?);
-            sum.checked_add(
-                term.factors.iter().try_fold(Some(term.coefficient).filter(|&own| own > 0)?, times)?,
-            )
-        })
     }
 }

@@ -1,6 +1,7 @@
 //! A program as an MLIR function: which arguments it takes, and what it gives.
 
 mod assumptions;
+mod bounds;
 mod constraints;
 mod dims;
 
@@ -107,8 +108,8 @@ impl<'a, 'g> Export<'a, 'g> {
     /// Each size that depends on elements takes a stage of its own, before the one that gives the outputs.
     fn finish(mut self) -> Result<Mlir<'a>> {
         loop {
-            let stage =
-                decompose(self.graph, &self.inputs, self.symbols.guards()).map_err(|own| own.error)?;
+            let stage = decompose(self.graph, &self.inputs, self.symbols.guards());
+            let stage = stage.map_err(|refusal| self.symbols.explained(refusal.error))?;
             let results = self.inline(&stage)?;
             let output = |output: &Output| match output {
                 Output::None => Ok(None),
