@@ -1,6 +1,7 @@
 """Exports a module's forward and backward passes as one program."""
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -8,16 +9,24 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.export._trace import _export
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.func import functional_call
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_unflatten
 
+from primfuse._exporting import export_for_all_sizes
 from primfuse._image_tracing import image_rules
 
 
+@torch.inference_mode(False)
 def with_gradients(module: nn.Module, forward: ExportedProgram) -> ExportedProgram:
     """`forward` is the module's exported forward pass, which says what it takes and gives.
 
     The module itself is traced again, since exporting drops the backward of an `autograd.Function`.
     """
+    if any(getattr(own, "requires_grad", False) for own in forward.constants.values()):
+        raise ValueError(
+            "backward=True met a tensor that requires grad, and is neither an input nor a parameter. "
+            "Pass it as an input, or pass a module that holds it"
+        )
     specs, graph = forward.graph_signature, forward.graph
     given = zip(graph.find_nodes(op="placeholder"), specs.input_specs, strict=True)
     inputs = [node.meta["val"] for node, spec in given if spec.kind is InputKind.USER_INPUT]
@@ -30,17 +39,17 @@ def with_gradients(module: nn.Module, forward: ExportedProgram) -> ExportedProgr
     upstream = [] if len(floats) == 1 and floats[0].dim() == 0 else floats
 
     examples = list(map(_example, inputs))
-    if forward.example_inputs:
-        for example, original in zip(examples, tree_leaves(forward.example_inputs), strict=True):
-            if isinstance(example, Tensor):
-                example.requires_grad_(original.requires_grad)
-    arguments = tree_unflatten(examples, forward.call_spec.in_spec)
-    joint = _joint(module, forward, arguments)
-    flat = (*examples, list(map(_example, upstream)))
-    dims = (*map(_dims, inputs), list(map(_dims, upstream)))
+    originals = tree_leaves(forward.example_inputs) if forward.example_inputs else inputs
+    for example, original in zip(examples, originals, strict=True):
+        if isinstance(example, Tensor):
+            example.requires_grad_(original.requires_grad)
+    varying = [number for number, own in enumerate(inputs) if isinstance(own, Tensor | torch.SymInt)]
+    joint = _joint(module, forward, examples, varying)
+    flat = (*(examples[number] for number in varying), list(map(_example, upstream)))
+    dims = (*(_dims(inputs[number]) for number in varying), list(map(_dims, upstream)))
     with image_rules():
-        exported: ExportedProgram = _export(
-            joint, flat, dynamic_shapes=dims, strict=False, pre_dispatch=False
+        exported = export_for_all_sizes(
+            lambda: _export(joint, flat, dynamic_shapes=dims, strict=False, pre_dispatch=False)
         )
     _locate_backward(exported.graph)
     return exported
@@ -83,47 +92,94 @@ def _dims(value: Any) -> Any:
     node: Any = value.node
     bounds = node.shape_env.bound_sympy(node.expr)
     least, most = (int(bound) if bound.is_Integer else None for bound in (bounds.lower, bounds.upper))
-    return Dim.AUTO(min=least if least and least > 2 else None, max=most)
+    return Dim.AUTO(min=least or None, max=most)
 
 
-def _input_names(forward: ExportedProgram) -> list[str]:
+def _distinct(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _holder(module: nn.Module) -> tuple[nn.Module, dict[str, str]]:
+    """A module with each parameter and buffer once, and for each of their names the one that it has there.
+
+    Those of a loaded program are tied only by their memory.
+    """
+    holder, homes = nn.Module(), {}
+    by_memory: dict[Any, str] = {}
+    # A layer that is used twice is listed once, or `functional_call` would not put its tensors back.
+    named = [
+        pair
+        for members in (nn.Module.named_parameters, nn.Module.named_buffers)
+        for prefix, layer in module.named_modules()
+        for pair in members(layer, prefix, recurse=False, remove_duplicate=False)
+    ]
+    persistent = module.state_dict().keys()
+    for name, tensor in named:
+        memory = tensor.data_ptr() or id(tensor), tensor.dtype, tensor.shape, tensor.stride()
+        homes[name] = by_memory.setdefault(memory, name)
+        if homes[name] != name:
+            continue
+        *path, last = name.split(".")
+        owner: Any = holder
+        for part in path:
+            owner = owner._modules.setdefault(part, nn.Module())
+        if isinstance(tensor, nn.Parameter):
+            owner.register_parameter(last, tensor)
+        else:
+            owner.register_buffer(last, tensor, persistent=name in persistent)
+    return holder, homes
+
+
+def _joint(module: nn.Module, forward: ExportedProgram, examples: list[Any], varying: list[int]) -> nn.Module:
+    """It takes the leaves of the arguments that vary, and then the list of the outputs' gradients."""
     specs = forward.graph_signature.input_specs
-    return [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]
-
-
-def _joint(module: nn.Module, forward: ExportedProgram, arguments: Any) -> nn.Module:
-    """It takes the leaves of the arguments, and then the list of the outputs' gradients."""
-    names = _input_names(forward)
-    is_wanted = [getattr(leaf, "requires_grad", False) for leaf in tree_leaves(arguments)]
+    names = [spec.arg.name for spec in specs if spec.kind is InputKind.USER_INPUT]
+    joint, homes = _holder(module)
 
     def both_passes(*flat: Any) -> dict[str, Any]:
-        *leaves, upstream = flat
-        wanted = {name: leaf for name, leaf, own in zip(names, leaves, is_wanted, strict=True) if own}
+        given, upstream = dict(zip(varying, flat, strict=False)), flat[-1]
+        held = dict([*joint.named_parameters(), *joint.named_buffers()])
+        wanted = {
+            _distinct(names[number], held): leaf
+            for number, leaf in given.items()
+            if getattr(examples[number], "requires_grad", False)
+        }
         wanted |= {name: own for name, own in joint.named_parameters() if own.requires_grad}
         if not wanted:
             raise ValueError("backward=True needs an input or a parameter that requires grad")
-        args, kwargs = tree_unflatten(leaves, forward.call_spec.in_spec)
+        args, kwargs = tree_unflatten(
+            [given.get(*pair) for pair in enumerate(examples)], forward.call_spec.in_spec
+        )
+        state = {name: held[home] for name, home in homes.items()}
         with torch.enable_grad():  # type: ignore[no-untyped-call, unused-ignore]
-            outputs = tree_flatten_with_path(module(*args, **kwargs))[0]
-        floats = [own for _, own in outputs if _is_float(own)]
-        pairs = zip(floats, upstream or map(torch.ones_like, floats), strict=True)
-        pairs_used = [(output, gradient) for output, gradient in pairs if output.requires_grad]
-        if not pairs_used:
-            raise ValueError("backward=True needs an output that requires grad")
-        roots, seeds = zip(*pairs_used, strict=True)
-        found = torch.autograd.grad(roots, list(wanted.values()), seeds, allow_unused=True)
+            outputs = tree_flatten_with_path(functional_call(module, state, args, kwargs, tie_weights=False))[
+                0
+            ]
+            gradients = _gradients(
+                [own for _, own in outputs if _is_float(own)], upstream, list(wanted.values())
+            )
+        # The module may have assigned to a buffer.
+        for name, home in homes.items():
+            if state[name] is not held[home]:
+                held[home].copy_(state[name].detach())
         results = {"output" + keystr(path): own for path, own in outputs}
-        for (name, leaf), gradient in zip(wanted.items(), found, strict=True):
-            results[f"grad.{name}"] = torch.zeros_like(leaf) if gradient is None else gradient
+        results |= {f"grad.{name}": own for name, own in zip(wanted, gradients, strict=True)}
         return {name: own.detach() if isinstance(own, Tensor) else own for name, own in results.items()}
 
-    parameters = [
-        inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in [*names, "grad_output"]
-    ]
-    both_passes.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    # It shares the module's members, so that they keep their names.
-    joint = nn.Module()
-    for members in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
-        setattr(joint, members, getattr(module, members))
+    parameters = [*(names[number] for number in varying), _distinct("grad_output", names)]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    both_passes.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in parameters])  # type: ignore[attr-defined]
     joint.forward = both_passes
     return joint
+
+
+def _gradients(outputs: list[Tensor], upstream: list[Tensor], leaves: list[Tensor]) -> list[Tensor]:
+    pairs = zip(outputs, upstream or map(torch.ones_like, outputs), strict=True)
+    used = [(output, gradient) for output, gradient in pairs if output.requires_grad]
+    if not used:
+        raise ValueError("backward=True needs an output that requires grad")
+    roots, seeds = zip(*used, strict=True)
+    found = torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+    return [torch.zeros_like(leaf) if own is None else own for leaf, own in zip(leaves, found, strict=True)]

@@ -1,19 +1,18 @@
 """Gets a function, a module or an exported program to the file that the lowering to MLIR reads."""
 
-import contextlib
-import inspect
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.fx.proxy import _register_stack_trace_anchor
+from torch.utils._pytree import tree_map_only
 
+from primfuse._exporting import as_module, export_for_all_sizes
 from primfuse._joint import with_gradients
-from primfuse._native import Program
+from primfuse._native import Program, UnsupportedOperator
 
 
 def to_mlir(
@@ -34,28 +33,23 @@ def to_mlir(
             raise TypeError("an ExportedProgram has its own inputs and dynamic shapes, so pass it alone")
         exported = with_gradients(f.module(), f) if backward else f
     elif callable(f):
-        module = f if isinstance(f, nn.Module) else _as_module(f)
-        exported = torch.export.export(module, args, dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
+        module = f if isinstance(f, nn.Module) else as_module(f)
+        given = tree_map_only(Tensor, _own_example, (args, dict(kwargs or {})))
+        exported = export_for_all_sizes(
+            lambda: torch.export.export(module, *given, dynamic_shapes=dynamic_shapes)
+        )
         exported = with_gradients(module, exported) if backward else exported
     else:
         raise TypeError(f"to_mlir takes a function, a module or an ExportedProgram, not {type(f).__name__}")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         torch.export.save(exported, path := Path(folder, "program.pt2"))
-        return Program(path).to_mlir(weights_as_arguments=weights_as_arguments)
+        try:
+            program = Program(path)
+        except UnsupportedOperator as error:
+            raise UnsupportedOperator(str(error).replace(f"load {path}", "lower the program")) from None
+        return program.to_mlir(weights_as_arguments=weights_as_arguments)
 
 
-def _as_module(function: Callable[..., Any]) -> nn.Module:
-    """Its `forward` has the function's parameters, which name the inputs."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    # PyTorch's own functions have no signature.
-    with contextlib.suppress(ValueError):
-        call.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
-    if inspect.isfunction(function):
-        # Otherwise only the lines of a `forward` are recorded.
-        _register_stack_trace_anchor(function)
-    module = nn.Module()
-    module.forward = call
-    return module
+def _own_example(tensor: Tensor) -> Tensor:
+    """Exporting takes a tensor that is given twice for one input. And MLIR's tensors have no strides."""
+    return tensor.detach().clone(memory_format=torch.contiguous_format).requires_grad_(tensor.requires_grad)

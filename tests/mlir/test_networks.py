@@ -4,6 +4,7 @@ import copy
 
 import architectures
 import primfuse
+import pytest
 import torch
 import torch.nn.functional as F
 from lowered import assert_close, check, compiled
@@ -86,3 +87,55 @@ def test_an_exported_program_has_gradients_too():
     assert_close(
         code([x, upstream]), [layer(x), *torch.autograd.grad(layer(x), [x, *layer.parameters()], upstream)]
     )
+
+
+class Tied(nn.Module):
+    """An input has a parameter's name, and another has that of the outputs' gradients."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.head = nn.Parameter(torch.randn(3, 3)), nn.Linear(3, 3, bias=False)
+        self.head.weight, self.again = self.weight, self.head
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, weight, times, *, grad_output):
+        self.calls = self.calls + 1
+        return (self.again(self.head(weight @ self.weight)).tanh() * grad_output * times).sum()
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_tied_weights_have_one_gradient(is_loaded, tmp_path):
+    model, x, scale = Tied(), torch.randn(2, 3, requires_grad=True), torch.randn(3)
+    if is_loaded:
+        torch.export.save(torch.export.export(model, (x, 3), {"grad_output": scale}), tmp_path / "tied.pt2")
+        text = primfuse.to_mlir(torch.export.load(tmp_path / "tied.pt2"), backward=True)
+    else:
+        with torch.inference_mode():
+            text = primfuse.to_mlir(model, x, 3, kwargs={"grad_output": scale}, backward=True)
+    ours, loss = compiled(text)([x, scale, model.calls]), model(x, 3, grad_output=scale)
+    assert_close(ours, [loss, *torch.autograd.grad(loss, [x, model.weight]), torch.ones(())])
+
+
+def test_a_function_brings_the_modules_that_it_names():
+    norm, x, free = nn.BatchNorm1d(3), torch.randn(4, 3), torch.ones(3, requires_grad=True)
+    code = compiled(primfuse.to_mlir(lambda x: norm(x).sin().sum(), x, backward=True))
+    assert norm.num_batches_tracked == 0 and code.arguments[1][1] == "norm.running_mean"
+    ours, loss = code([x, *norm.buffers()]), norm(x).sin().sum()
+    assert_close(ours, [loss, *torch.autograd.grad(loss, list(norm.parameters())), *norm.buffers()])
+    with pytest.raises(ValueError, match="neither an input nor a parameter"):
+        primfuse.to_mlir(lambda x: (norm(x) * free).sum(), x, backward=True)
+
+
+def test_a_strided_convolution_takes_odd_and_even_sizes():
+    layers, dims = (
+        nn.Sequential(nn.Conv2d(2, 3, 3, 2, 1), nn.MaxPool2d(3, 2, 1)),
+        ({2: Dim.AUTO, 3: Dim.AUTO},),
+    )
+    calls = [(torch.randn(2, 2, *size),) for size in [(16, 20), (17, 19), (22, 13)]]
+    check(layers, *calls, dynamic_shapes=dims)
+    code = compiled(primfuse.to_mlir(layers[0], *calls[0], dynamic_shapes=dims, backward=True))
+    for (x,) in calls:
+        upstream = torch.randn_like(output := layers[0](x)) / 8
+        assert_close(
+            code([x, upstream]), [output, *torch.autograd.grad(output, list(layers.parameters()), upstream)]
+        )

@@ -48,7 +48,7 @@ def test_layer_norm_backward_with_each_mask():
 
 
 def test_layer_norm_backward_with_dynamic_sizes_asserts_that_they_match():
-    calls = [backward_arguments(2, 3, 8), backward_arguments(5, 1, 19)]
+    calls = [backward_arguments(2, 3, 8), backward_arguments(5, 4, 19)]
     _, code = check(layer_norm_backwards, *calls, dynamic_shapes=all_dynamic(*calls[0]))
     needs = r"norm_backward.default at \S+test_operators.py:\d+ needs weight.size\(0\) == \w+.size\(2\)"
     with pytest.raises(Stopped, match=needs):
@@ -123,6 +123,11 @@ def test_integers_where_mlir_has_no_answer():
 
     a, b = torch.tensor([7, -7, 2**31 - 1, -5, 9, 1]).int(), torch.tensor([2, 31, 32, -1, 0, 100]).int()
     check(f, (a, b, torch.tensor([0, 1, 3, 128, 200, 255]).byte(), torch.tensor([-1.9, 2.9, 0.0])))
+
+
+def test_16_bit_floats():
+    x = torch.randn(4, 8)
+    check(lambda *both: [(own @ own.T).softmax(-1) * 0.1 + 3 for own in both], (x.half(), x.bfloat16()))
 
 
 def test_steps_that_have_an_order():

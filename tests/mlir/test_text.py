@@ -106,3 +106,19 @@ def test_the_command_gives_the_same_text(tmp_path):
     assert command("--weights-as-arguments", "-o", output).returncode == 0
     assert output.read_text() == primfuse.to_mlir(exported, weights_as_arguments=True)
     assert "is the model itself" in command("-o", model).stderr and primfuse.load(model).inputs
+
+
+def test_an_example_that_is_given_twice_is_two_inputs():
+    x = torch.randn(3, 2).T
+    check(lambda a, b: a - 2 * b, (x, x), (x, torch.randn(2, 3)))
+
+
+@pytest.mark.parametrize(
+    "dim", [Dim.AUTO, Dim("rows"), Dim("rows", min=2)], ids=["automatic", "named", "bounded"]
+)
+def test_a_branch_on_size_one_is_asserted(dim):
+    _, code = check(
+        lambda x: x + 1 if x.shape[0] == 1 else x - 1, (torch.ones(4, 2),), dynamic_shapes=({0: dim},)
+    )
+    with pytest.raises(Stopped, match=r"needs x.size\(0\) (!= 1|>= 2)"):
+        code([torch.ones(1, 2)])

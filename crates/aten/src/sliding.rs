@@ -111,8 +111,13 @@ impl Tensor {
 
     /// Surrounds the spatial dims with `fill`, so that each covers at least `-before..end`.
     fn covering(self, before: &[i64], ends: &[Size], fill: Tensor) -> Tensor {
-        let missing =
-            |(end, extent): (&Size, Size)| if end.exceeds(&extent) { end - extent } else { Size::ZERO };
+        // With a stride, what is missing changes from one size to the next. It is asked only to spare a copy.
+        let is_padded = before.iter().any(|&width| width > 0)
+            || ends.iter().zip(self.spatial()).any(|(end, extent)| end.hint() > extent.hint());
+        let missing = |(end, extent): (&Size, Size)| match is_padded || end.exceeds(&extent) {
+            true => (end - extent).maximum(0),
+            false => Size::ZERO,
+        };
         let all_dims = |spatial: Vec<Size>| [vec![Size::ZERO], spatial, vec![Size::ZERO]].concat();
         let before = all_dims(before.iter().map(|&width| width.into()).collect());
         self.padded(&before, &all_dims(ends.iter().zip(self.spatial()).map(missing).collect()), fill)

@@ -4,7 +4,7 @@ use primfuse_ir::{Binary, Coordinate, DType, Prim, Size, Value, trace};
 
 use crate::elementwise::saturating;
 use crate::promotion::computed;
-use crate::shape::{inserted, replaced, same_sizes};
+use crate::shape::{inserted, replaced};
 use crate::tensor::Tensor;
 
 impl Tensor {
@@ -13,7 +13,7 @@ impl Tensor {
         if part.is_empty() {
             return self.rearranged(self.unrounded_value());
         }
-        if same_sizes(&part.shape(), &self.shape()) {
+        if part.shape().iter().zip(self.shape()).all(|(own, whole)| own.assume_equal(&whole)) {
             return part.reshape(&self.shape());
         }
         let (base, part) = (self.value(), part.value());

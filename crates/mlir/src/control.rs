@@ -71,7 +71,7 @@ impl<'a> Function<'a> {
         &mut self,
         extent: &Size,
         first: Vec<Tensor>,
-        step: &mut dyn FnMut(&mut Self, String, Vec<Tensor>) -> Vec<Tensor>,
+        mut step: impl FnMut(&mut Self, String, Vec<Tensor>) -> Vec<Tensor>,
     ) -> Vec<Tensor> {
         let zero = self.size(&Size::ZERO);
         if *extent == Size::ONE {

@@ -105,7 +105,7 @@ impl Function<'_> {
     /// An int64 as an index below the extent.
     pub(crate) fn clamped(&mut self, position: &Scalar, extent: &Size) -> String {
         let (index, first, last) =
-            (self.to_index(position), self.size(&Size::ZERO), self.size(&(extent - 1)));
+            (self.index_of(position), self.size(&Size::ZERO), self.size(&(extent - 1)));
         let index = self.on_indices("maxsi", &index, &first);
         self.on_indices("minsi", &index, &last)
     }

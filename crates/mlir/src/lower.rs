@@ -291,7 +291,7 @@ fn compute(
             Element::Counter(None, dtype) => out.constant(Literal::from_i64(*dtype, 0)),
             Element::Counter(Some(own), dtype) => {
                 let counter = out.counter(*own);
-                out.of_index(&counter, *dtype)
+                out.integer_of(&counter, *dtype)
             }
         };
         (*value, scalar)

@@ -88,11 +88,11 @@ impl Function<'_> {
         Scalar::new(self.pure(format!("arith.select {condition}, {a}, {b} : {}", a.type_name())), a.dtype)
     }
 
-    pub(crate) fn of_index(&mut self, index: &str, dtype: DType) -> Scalar {
+    pub(crate) fn integer_of(&mut self, index: &str, dtype: DType) -> Scalar {
         Scalar::new(self.pure(format!("arith.index_cast {index} : index to {}", element_type(dtype))), dtype)
     }
 
-    pub(crate) fn to_index(&mut self, x: &Scalar) -> String {
+    pub(crate) fn index_of(&mut self, x: &Scalar) -> String {
         self.pure(format!("arith.index_cast {x} : {} to index", x.type_name()))
     }
 
@@ -262,7 +262,7 @@ impl Function<'_> {
         let constant = format!("arith.constant dense<[{entries}]> : {}", crate::syntax::tensor_type(&ty));
         let (entries, mask) = (self.pure_tensor(constant, ty), self.like(table.len() as i64 - 1, index));
         let index = self.uniform("arith.andi", &[index, &mask]);
-        let index = self.to_index(&index);
+        let index = self.index_of(&index);
         self.extract(&entries, &[index])
     }
 

@@ -27,7 +27,7 @@ impl Lowering<'_> {
         let operands = Vec::from_iter(node.operands.iter().map(|&operand| self.tensor(out, operand)));
         let mut state = Vec::from_iter(node.results.iter().map(|&result| out.empty(&self.graph[result])));
         state.extend(identity.iter().map(|&literal| out.filled(literal, &rest)));
-        let mut last = out.count(&length, state, &mut |out, index, state| {
+        let mut last = out.count(&length, state, |out, index, state| {
             let (results, totals) = state.split_at(operands.len());
             let indices = Vec::from_iter((0..shape.len()).map(|own| (own == dim).then(|| index.clone())));
             let window = window(&indices, |own| shape[own].clone());
@@ -85,7 +85,7 @@ impl Scatter<'_> {
     fn write(&self, out: &mut Function, base: Tensor) -> Tensor {
         let shape = &self.updates.ty.shape;
         let looped = Vec::from_iter((0..shape.len()).filter(|dim| !self.sliced.contains(dim)));
-        let mut step = |out: &mut Function, mut rest: String, state: Vec<Tensor>| {
+        let step = |out: &mut Function, mut rest: String, state: Vec<Tensor>| {
             let mut at = vec![None; shape.len()];
             for &dim in looped.iter().skip(1).rev() {
                 let extent = out.size(&shape[dim]);
@@ -95,7 +95,7 @@ impl Scatter<'_> {
             looped.first().into_iter().for_each(|&dim| at[dim] = Some(rest.clone()));
             vec![self.update(out, &state[0], &at)]
         };
-        out.count(&looped.iter().map(|&dim| &shape[dim]).product(), vec![base], &mut step).remove(0)
+        out.count(&looped.iter().map(|&dim| &shape[dim]).product(), vec![base], step).remove(0)
     }
 
     /// `at` holds an index for each dim of the updates that is not sliced. A single element is a slice too, since IREE

@@ -16,7 +16,7 @@ impl Function<'_> {
             }
             None => {
                 let element = self.extract(tensor, &[]);
-                self.to_index(&element)
+                self.index_of(&element)
             }
         };
         self.symbols.insert(symbol, value);
@@ -108,6 +108,6 @@ impl Function<'_> {
 
     pub(crate) fn size_scalar(&mut self, size: &Size) -> Scalar {
         let index = self.size(size);
-        self.of_index(&index, DType::I64)
+        self.integer_of(&index, DType::I64)
     }
 }

@@ -17,7 +17,7 @@ impl Function<'_> {
         let empty = self.empty(&TensorType { dtype: DType::I64, shape: whole.clone() });
         let positions = self.generic(Loops::over(whole), &[empty], |this, _, _| {
             let counter = this.counter(last);
-            vec![this.of_index(&counter, DType::I64)]
+            vec![this.integer_of(&counter, DType::I64)]
         });
         let (tensors, flipped) = ([keys, &positions[0]], guards.new_symbol(1));
         let Ok((step, guards)) = trace::trace::<Infallible>(guards, || {
