@@ -4,7 +4,7 @@ use primfuse_ir::{Binary, Coordinate, DType, Prim, Size, Value, trace};
 
 use crate::elementwise::saturating;
 use crate::promotion::computed;
-use crate::shape::{inserted, replaced};
+use crate::shape::{Ask, inserted, replaced};
 use crate::tensor::Tensor;
 
 impl Tensor {
