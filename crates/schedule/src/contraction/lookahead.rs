@@ -9,6 +9,7 @@ use crate::{Address, Expr, Jam, Loop, Nest, Place};
 
 /// How many rows ahead a copy of far-apart rows asks for memory.
 const ROWS_AHEAD: i64 = 8;
+const FEWEST_ROWS: i64 = 48;
 /// A factor with more elements comes from beyond the second-level cache.
 const UNCACHED_ELEMENTS: i64 = 128 * 1024;
 
@@ -107,6 +108,8 @@ impl NextPanel {
     pub fn prefetch(self, reduced: &[Loop], rows: &Loop, jam: Jam, axes: &Axes) -> Expr<Address> {
         let term = reduced.iter().fold(Size::ZERO, |flat, own| flat * &own.extent + own.counter);
         let (terms, height) = (volume(reduced, axes), axes.hint(&rows.extent));
+        // A plan that serves fewer rows too has to have asked for all by the end of those.
+        let height = if rows.extent.as_const().is_some() { height } else { height.min(FEWEST_ROWS) };
         let shares = (height / jam.copies as i64).max(1);
         let progress = match self.row {
             Some(row) => {

@@ -24,9 +24,7 @@ const WHOLE_ROWS: i64 = 256;
 /// How many elements along the vector axis one copy of the broadcast factor serves.
 const SERVED: i64 = 96;
 /// The best choice changes at about these lengths of a side, so each is guarded.
-const SIDE_CLASSES: [i64; 5] = [LANES, 2 * LANES + 1, 3 * LANES + 1, 64, 256];
-/// The least that a plan is made for if it also serves far longer sides.
-const MEDIUM_SIDE: i64 = 48;
+const SIDE_CLASSES: [i64; 5] = [LANES, 2 * LANES + 1, 3 * LANES + 1, 6 * LANES + 1, 256];
 /// With a shorter side, the vectors may run along the sum.
 const THIN: i64 = 24;
 /// They then hide less of the time that loads take than an estimate from the arithmetic says.
@@ -93,8 +91,9 @@ fn is_fixed(loops: &[Loop]) -> bool {
 pub(super) fn planned_length(loops: &[Loop], axes: &Axes) -> i64 {
     let length = volume(loops, axes);
     match SIDE_CLASSES.iter().position(|&class| length < class).filter(|_| !is_fixed(loops)) {
-        Some(class @ 1..=2) => SIDE_CLASSES[class] - 1,
-        Some(3) => length.max(MEDIUM_SIDE),
+        Some(class @ 1..=3) => SIDE_CLASSES[class] - 1,
+        // Most lengths leave a ragged end, whatever this one does.
+        Some(4) => length / (2 * LANES) * (2 * LANES) + 1,
         _ => length,
     }
 }
