@@ -109,16 +109,18 @@ def test_a_refusal_names_its_cause_and_leaves_older_files_alone():
     numpy.save("objects.npy", numpy.array([{}]))
     Path("short.npy").write_bytes(Path("ids.npy").read_bytes()[:-9])
     Path("old.npy").write_text("old")
+    Path("old.npz").write_text("old")
     for words, cause in [
         ("ids.npy doubles.npy", "is float64[3], but the program takes float32[3]"),
         ("objects.npy", "has no dtype"),
         ("short.npy", "cannot read short.npy: it is truncated"),
         ("ids.npy scale.npy scale.npy", "too many inputs"),
         ("ids=ids.npy ids=ids.npy", "given twice"),
-        ("ids.npy scale.npy", "a .npy file holds one array, and the model gives 2"),
     ]:
-        assert cause in primfuse(f"run model.pt2 {words} -o old.npy", status=1)
-    assert Path("old.npy").read_text() == "old"
+        assert cause in primfuse(f"run model.pt2 {words} -o old.npz", status=1)
+    refusal = primfuse("run model.pt2 ids.npy scale.npy -o old.npy", status=1)
+    assert "a .npy file holds one array, and the model gives 2" in refusal
+    assert Path("old.npy").read_text() == Path("old.npz").read_text() == "old"
     assert "cannot write absent/out.npz" in primfuse(
         "run model.pt2 ids.npy scale.npy -o absent/out.npz", status=1
     )
