@@ -154,9 +154,8 @@ def _joint(module: nn.Module, forward: ExportedProgram, examples: list[Any], var
         )
         state = {name: held[home] for name, home in homes.items()}
         with torch.enable_grad():  # type: ignore[no-untyped-call, unused-ignore]
-            outputs = tree_flatten_with_path(functional_call(module, state, args, kwargs, tie_weights=False))[
-                0
-            ]
+            returned = functional_call(module, state, args, kwargs, tie_weights=False)
+            outputs, _ = tree_flatten_with_path(returned)
             gradients = _gradients(
                 [own for _, own in outputs if _is_float(own)], upstream, list(wanted.values())
             )

@@ -122,3 +122,51 @@ def test_a_branch_on_size_one_is_asserted(dim):
     )
     with pytest.raises(Stopped, match=r"needs x.size\(0\) (!= 1|>= 2)"):
         code([torch.ones(1, 2)])
+
+
+class Writing(nn.Module):
+    def __init__(self, alias):
+        super().__init__()
+        self.alias = alias
+
+    def forward(self, x):
+        y = x * 1
+        self.alias(y).add_(1)
+        return y
+
+
+def contiguous_without_gradients(y):
+    with torch.no_grad():
+        return y.t().contiguous()
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        lambda y: y.t().contiguous(),
+        lambda y: y.t().reshape(-1),
+        lambda y: y.t().flatten(),
+        lambda y: y[:, :2].ravel(),
+        contiguous_without_gradients,
+    ],
+)
+def test_a_write_that_tells_a_copy_from_a_view_is_not_lost_at_size_one(alias):
+    model, x = Writing(alias), torch.randn(5, 3)
+    exported = torch.export.export(model, (torch.zeros(4, 3),), dynamic_shapes=({0: Dim.AUTO},))
+    code = compiled(primfuse.to_mlir(exported))
+    assert_close(code([x]), model(x))
+    with pytest.raises(Stopped, match=r"needs .*x.size\(0\)"):
+        code([x[:1]])
+
+
+def test_a_write_through_a_plain_view_takes_size_one():
+    calls = (torch.randn(4, 3),), (torch.randn(1, 3),)
+    check(Writing(lambda y: y.t()[1:]), *calls, dynamic_shapes=({0: Dim.AUTO},))
+
+
+@pytest.mark.parametrize("f", [Writing(torch.Tensor.contiguous), lambda x: x.as_strided([3], [1]) * 2])
+def test_an_example_whose_strides_would_show_is_refused(f):
+    check(f, (torch.randn(3, 2),))
+    for backward in (False, True):
+        with pytest.raises(primfuse.UnsupportedOperator, match="example of `x` is not contiguous"):
+            primfuse.to_mlir(f, torch.randn(2, 3).T.requires_grad_(), backward=backward)

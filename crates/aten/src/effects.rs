@@ -11,6 +11,11 @@ use crate::{Argument, Call, Graph};
 /// Parameters that are written though no name says so, unless the call is not for training.
 const UPDATED: [&str; 3] = ["running_mean", "running_var", "noise"];
 const TRAINING: [&str; 2] = ["training", "use_input_stats"];
+/// These give a view for some strides, and a copy for others.
+const COPY_BY_STRIDES: [&str; 7] =
+    ["cartesian_prod", "contiguous", "einsum", "flatten", "ravel", "reshape", "reshape_as"];
+/// How the names of the operators start that see a tensor's memory as it lies.
+const READ_MEMORY: [&str; 5] = ["as_strided", "resize", "_reshape_alias", "sym_stride", "sym_storage_offset"];
 
 /// The numbers of the inputs whose elements or layouts may change.
 pub fn written_inputs(graph: &Graph) -> BTreeSet<usize> {
@@ -27,6 +32,46 @@ pub fn written_inputs(graph: &Graph) -> BTreeSet<usize> {
 
 /// Makes each `view` a `reshape`, which takes any strides, unless a write could tell its copy from the original.
 pub fn let_views_copy(graph: &mut Graph) {
+    for (is_exposed, call) in exposed_aliases(graph).into_iter().zip(&mut graph.calls) {
+        match call.operator.as_str() {
+            _ if is_exposed => {}
+            "aten.view.default" | "aten._unsafe_view.default" => {
+                call.operator = "aten.reshape.default".into()
+            }
+            "aten.view_as.default" => call.operator = "aten.reshape_as.default".into(),
+            _ => call.positional.iter_mut().for_each(|argument| {
+                if let Argument::Graph(inner) = argument {
+                    let_views_copy(Arc::make_mut(inner));
+                }
+            }),
+        }
+    }
+}
+
+/// A call through which strides may change the values that the graph gives or writes.
+pub fn call_that_shows_strides(graph: &Graph) -> Option<&Call> {
+    fn search(graph: &Graph, are_all_exposed: bool) -> Option<&Call> {
+        graph.calls.iter().zip(exposed_aliases(graph)).find_map(|(call, is_exposed)| {
+            let name = call.operator.split('.').nth(1).unwrap_or_default();
+            let is_exposed = is_exposed || are_all_exposed;
+            let names_format = |argument: &Argument| {
+                matches!(argument, Argument::Text(text) if text.starts_with("channels_last") || text == "contiguous_format")
+            };
+            let may_copy = COPY_BY_STRIDES.contains(&name) || name == "to" && call.arguments().any(names_format);
+            if READ_MEMORY.iter().any(|start| name.starts_with(start)) || may_copy && is_exposed {
+                return Some(call);
+            }
+            call.positional.iter().find_map(|argument| match argument {
+                Argument::Graph(inner) => search(inner, is_exposed),
+                _ => None,
+            })
+        })
+    }
+    search(graph, false)
+}
+
+/// For each call, whether a write could tell if its result is a view or a copy.
+fn exposed_aliases(graph: &Graph) -> Vec<bool> {
     let overloads = Vec::from_iter(graph.calls.iter().map(|call| Overload::find(&call.operator)));
     let calls = || graph.calls.iter().zip(&overloads).enumerate();
     // The last call that uses each value or a view of it. The graph's outputs are used after all calls.
@@ -52,30 +97,16 @@ pub fn let_views_copy(graph: &mut Graph) {
     let inputs = last_direct_use.keys().filter(|name| matches!(name, Name::Input(_)));
     let mut seen_until: FxHashMap<Name, usize> =
         inputs.map(|&input| (storages.of(input), usize::MAX)).collect();
-    for (number, call) in graph.calls.iter_mut().enumerate() {
-        let (result, is_block) = (Name::Result(number), overloads[number].is_none());
+    let is_exposed = |(number, overload): (usize, &Option<Overload>)| {
+        let (result, is_block) = (Name::Result(number), overload.is_none());
         let seen_until = seen_until.entry(storages.of(result)).or_default();
         let is_base_seen = is_block || *seen_until > number;
         *seen_until = last_direct_use.get(&result).map_or(*seen_until, |&own| own.max(*seen_until));
         let lifetime = number..=last_use.get(&result).copied().unwrap_or(number);
-        if is_base_seen
+        is_base_seen
             && writes.get(&storages.of(result)).is_some_and(|all| all.range(lifetime).next().is_some())
-        {
-            continue;
-        }
-        match call.operator.as_str() {
-            "aten.view.default" | "aten._unsafe_view.default" => {
-                call.operator = "aten.reshape.default".into()
-            }
-            "aten.view_as.default" => call.operator = "aten.reshape_as.default".into(),
-            _ => {}
-        }
-        for argument in call.positional.iter_mut().filter(|_| is_block) {
-            if let Argument::Graph(inner) = argument {
-                let_views_copy(Arc::make_mut(inner));
-            }
-        }
-    }
+    };
+    overloads.iter().enumerate().map(is_exposed).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

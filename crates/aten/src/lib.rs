@@ -39,7 +39,7 @@ mod update;
 pub use builder::{Aten, Node, Operand};
 pub use decompose::decompose;
 pub use dispatch::{is_supported, unsupported_operators};
-pub use effects::{let_views_copy, written_inputs};
+pub use effects::{call_that_shows_strides, let_views_copy, written_inputs};
 pub use graph::{Argument, Base, Call, Decomposed, Graph, Input, Output, Refusal, Site};
 pub use limits::MAX_RANK;
 pub use operator::operators;

@@ -26,6 +26,8 @@ pub struct Program {
     pub(crate) shared: Arc<Shared>,
     /// For each of the signature's inputs, whether a call may write to it.
     is_written: Vec<bool>,
+    /// The signature's inputs that were not contiguous when the program was exported.
+    pub(crate) strided_examples: Vec<usize>,
     /// Held during a call, if some weights are state.
     turn: Option<Mutex<()>>,
     pub(crate) next_seed: AtomicI64,
@@ -47,9 +49,10 @@ impl Program {
     }
 
     pub(crate) fn of_exported(
-        Exported { graph, written, weights, signature, .. }: Exported,
+        Exported { graph, written, strided_examples, weights, signature, .. }: Exported,
     ) -> Result<Program> {
-        Self::new(graph, &written, Weights::mapped(weights, &written)?, signature)
+        let program = Self::new(graph, &written, Weights::mapped(weights, &written)?, signature)?;
+        Ok(Program { strided_examples, ..program })
     }
 
     /// The graph takes the weights, and then the inputs that are no constants. It may write to those in `written`.
@@ -85,6 +88,7 @@ impl Program {
             signature: Arc::new(signature),
             shared,
             is_written,
+            strided_examples: Vec::new(),
             turn,
             next_seed: (RandomState::new().hash_one(0) as i64).into(),
         })

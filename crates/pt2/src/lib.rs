@@ -32,6 +32,8 @@ pub struct Exported {
     pub graph: Graph,
     /// The numbers of the graph's inputs that it may write to.
     pub written: BTreeSet<usize>,
+    /// The numbers of the signature's inputs whose examples were not contiguous.
+    pub strided_examples: Vec<usize>,
     pub weights: Vec<Weight>,
     pub signature: Signature,
     pub torch_version: String,

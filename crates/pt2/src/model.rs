@@ -61,7 +61,20 @@ pub fn read(archive: &Archive) -> Result<Exported> {
     graph.default_dtype = graph::default_dtype(saved);
     json.evict(0..json.len());
     let signature = signature(&program, inputs, outputs)?;
-    Ok(Exported { graph, written, weights, signature, torch_version: program.torch_version })
+    let given = specs.input_specs.iter().zip(&saved.inputs).filter_map(|(spec, input)| {
+        matches!(spec, InputSpec::UserInput(_) | InputSpec::ConstantInput { .. }).then(|| input.name())
+    });
+    let is_strided = |name| saved.tensor_values.get(name).is_some_and(|example| !is_contiguous(example));
+    let strided_examples =
+        (0..).zip(given).filter(|own| own.1.is_some_and(is_strided)).map(|own| own.0).collect();
+    Ok(Exported {
+        graph,
+        written,
+        strided_examples,
+        weights,
+        signature,
+        torch_version: program.torch_version,
+    })
 }
 
 /// Gives the kinds of the caller's inputs. `numbers` are those of the weights, in the order of the graph's inputs.
@@ -114,7 +127,7 @@ fn is_contiguous(example: &schema::TensorMeta) -> bool {
         let size = size.example()?;
         (size == 1 || stride.example()? == inner).then_some(inner.saturating_mul(size))
     };
-    dims.try_fold(1, after).is_some()
+    example.sizes.iter().any(|size| size.example() == Some(0)) || dims.try_fold(1, after).is_some()
 }
 
 /// Gives the kinds of the caller's outputs. A functional graph also returns the new contents of what it changes.

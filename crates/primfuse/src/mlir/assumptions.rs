@@ -67,7 +67,12 @@ impl Symbols {
         function.assert_guard(&guard, &format!("the program needs {name} >= {least}"));
     }
 
-    pub fn assert_guards(&mut self, guards: &Guards, function: &mut Function) -> Result<()> {
+    pub fn assert_guards(
+        &mut self,
+        guards: &Guards,
+        do_strides_show: bool,
+        function: &mut Function,
+    ) -> Result<()> {
         for (guard, reason) in guards.reasons() {
             let difference = &guard.left - &guard.right;
             let is_measured = |symbol: Symbol| self.described[symbol.0 as usize].is_measured;
@@ -80,7 +85,7 @@ impl Symbols {
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
             // The strides that suit all longer dims also suit shorter ones.
-            if !(reason.is_about_layout && always_holds(guard, &|_| Some(2))) {
+            if do_strides_show || !(reason.is_about_layout && always_holds(guard, &|_| Some(2))) {
                 self.assert(guard, &reason.origin, function);
             }
         }

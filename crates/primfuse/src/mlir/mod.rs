@@ -5,7 +5,7 @@ mod bounds;
 mod constraints;
 mod dims;
 
-use primfuse_aten::{Base, Decomposed, Graph, Input, Output, decompose};
+use primfuse_aten::{Base, Decomposed, Graph, Input, Output, call_that_shows_strides, decompose};
 use primfuse_ir::{DType, Destination, Error, ErrorKind, Result, Size, TensorType, contiguous_strides};
 use primfuse_mlir::{Function, Tensor};
 use primfuse_pt2::Kind;
@@ -42,6 +42,14 @@ impl Program {
     pub fn to_mlir(&self, weights: MlirWeights) -> Result<Mlir<'_>> {
         // No work on constants is done ahead here, so no decomposition may count on that.
         let graph = Graph { constant_inputs: Vec::new(), ..self.function.graph().clone() };
+        if let Some((call, &input)) = call_that_shows_strides(&graph).zip(self.strided_examples.first()) {
+            let message = format!(
+                "the example of `{}` is not contiguous, and strides can change what {} does here. MLIR's tensors have \
+                 none, so lower the program with a contiguous example",
+                self.signature.inputs[input].name, call.operator
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         catch_panic(|| Export::new(self, &graph, weights).finish())?
     }
 }
@@ -144,8 +152,8 @@ impl<'a, 'g> Export<'a, 'g> {
     }
 
     fn inline(&mut self, stage: &Decomposed) -> Result<Vec<Tensor>> {
-        let (Self { function, symbols, parameters, seed, .. }, program) = (self, &stage.program);
-        symbols.assert_guards(&program.guards, function)?;
+        let (Self { graph, function, symbols, parameters, seed, .. }, program) = (self, &stage.program);
+        symbols.assert_guards(&program.guards, call_that_shows_strides(graph).is_some(), function)?;
         if stage.takes_seed && seed.is_none() {
             *seed = Some(function.argument("seed", TensorType::scalar(DType::I64)));
         }
