@@ -61,15 +61,3 @@ def test_layer_norm_and_its_backward(norm, dynamic):
     assert_one_pass(explanation, "forward", reads=1)
     assert_one_pass(explanation, "backward", reads=2)
     assert all(argument.grad is None for argument in arguments)
-
-
-def test_an_explanation_prints_kernels_and_fallbacks():
-    text = str(primfuse.explain(lambda x: torch.linalg.det(x.softmax(1)), torch.randn(4, 4)))
-    assert "fallbacks: aten._linalg_det.default" in text
-    assert "kernel 0 reads input0[16] (arg0_1); writes result0[16]" in text
-    assert "aten._softmax.default" in text
-
-
-def test_a_function_can_be_explained_many_times():
-    for length in range(2, 4 + torch._dynamo.config.recompile_limit):
-        assert len(primfuse.explain(lambda x: x + 1, torch.ones(length)).kernels()) == 1

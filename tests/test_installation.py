@@ -41,7 +41,7 @@ def test_inference_and_training_need_no_import_and_no_c_compiler(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"fall_back": False}, "no option 'fall_back'. Its options are: fallback"),
+        ({"fall_back": False}, "no option 'fall_back'. Its options are: fallback, verify"),
         ({"fallback": "no"}, "must be True or False"),
     ],
 )

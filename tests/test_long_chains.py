@@ -22,7 +22,7 @@ def test_a_long_chain_is_not_cut_at_a_broadcast_factor(steps):
             a = a * 1.001
         return a @ b
 
-    loops = str(primfuse.explain(f, torch.randn(64, 64), torch.randn(64, 64)))
+    loops = primfuse.explain(f, torch.randn(64, 64), torch.randn(64, 64)).text("loops")
     assert "at once" in next(line for line in loops.splitlines() if "fold" in line), loops
 
 

@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from primfuse._native import Program, UnsupportedOperator
+from primfuse._native import Mismatch, Program, UnsupportedOperator
 from primfuse._records import Record
 from primfuse._statistics import Statistics, statistics
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Explanation",
+    "Mismatch",
     "Program",
     "Record",
     "Statistics",

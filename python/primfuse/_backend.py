@@ -9,8 +9,9 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
 from primfuse._image_tracing import image_rules
-from primfuse._lowering import Boxed, Lowering
+from primfuse._lowering import Lowering
 from primfuse._partition import partition
+from primfuse._split import Boxed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Options:
 
     fallback: bool = True
     """Whether operators that primfuse lacks go to PyTorch. Otherwise a call raises `UnsupportedOperator`."""
+    verify: bool = False
+    """Whether eager runs beside each call of native code. If they differ, the call raises `Mismatch`."""
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Options":
@@ -54,7 +57,7 @@ def compile_module(
     def compiler(kind: str) -> Callable[[fx.GraphModule, Sequence[Any]], Boxed]:
         def compile_graph(traced: fx.GraphModule, _: Sequence[Any]) -> Boxed:
             _decline_donations()
-            lowering = Lowering(traced.graph, options.fallback)
+            lowering = Lowering(traced.graph, options.fallback, options.verify)
             observe(kind, lowering)
             return lowering.compile()
 

@@ -112,10 +112,17 @@ def _tensors(node: Node) -> list[torch.Tensor]:
 def has_native_value(node: Node) -> bool:
     """Whether all that the node gives is numbers, and strided CPU tensors of dtypes that primfuse has."""
     return all(
-        value.dtype in _DTYPES and value.device.type == "cpu" and value.layout is torch.strided
-        if type(value) in (FakeTensor, torch.Tensor, torch.nn.Parameter)
-        else value is None or isinstance(value, _NUMBERS)
+        value is None or isinstance(value, _NUMBERS) or is_native_tensor(value)
         for value in _leaves(node.meta.get("val"))
+    )
+
+
+def is_native_tensor(value: Any) -> bool:
+    return (
+        type(value) in (FakeTensor, torch.Tensor, torch.nn.Parameter)
+        and value.dtype in _DTYPES
+        and value.device.type == "cpu"
+        and value.layout is torch.strided
     )
 
 
@@ -154,7 +161,11 @@ def _plain(argument: Any) -> Any:
 
 def plain_call(node: Node) -> tuple[str, list[Any], list[tuple[str, Any]], str | None]:
     named = [(name, _plain(argument)) for name, argument in node.kwargs.items()]
-    return _name(target_of(node)), _plain(node.args), named, _source_line(node.meta.get("stack_trace"))
+    return _name(target_of(node)), _plain(node.args), named, source_line(node)
+
+
+def source_line(node: Node) -> str | None:
+    return _source_line(node.meta.get("stack_trace"))
 
 
 @functools.lru_cache(maxsize=1024)

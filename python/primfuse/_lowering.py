@@ -12,11 +12,8 @@ from torch.fx import Node
 from torch.fx.graph import _BoxedCodeGen
 
 from primfuse import _fx, _native
-from primfuse._split import Region, split
+from primfuse._split import Boxed, Region, split
 from primfuse._statistics import counted_as_compile_time, record_fallbacks
-
-# Takes its arguments in a list, which it empties, so that it can free each one after its last use.
-Boxed = Callable[[list[Any]], Any]
 
 
 @dataclass
@@ -25,8 +22,11 @@ class Lowering:
 
     graph: fx.Graph
     fallback: bool
+    verify: bool = False
+    is_watched: bool = False
+    """Whether the segments record what they run, for `explain`."""
     segments: list[tuple[Region, _native.Segment]] = field(default_factory=list)
-    fallback_operators: set[str] = field(default_factory=set)
+    fallback_nodes: set[Node] = field(default_factory=set)
     _refused: set[Hashable] = field(default_factory=set)
 
     def compile(self) -> Boxed:
@@ -64,7 +64,17 @@ class Lowering:
     def _anchored(self) -> set[Node]:
         return _fx.anchored_nodes(self.graph.nodes)
 
-    def _segment(self, region: Region) -> _native.Segment:
+    def _segment(self, region: Region) -> Boxed:
+        segment = self._native_segment(region)
+        self.segments.append((region, segment))
+        if not self.verify:
+            return segment
+        # It brings in much of the conformance checker.
+        from primfuse._verify import Verified
+
+        return Verified(region, segment, self._native_segment)
+
+    def _native_segment(self, region: Region) -> _native.Segment:
         constants = [node for node in region.nodes if node.op == "get_attr"]
         calls = [node for node in region.nodes if node.op != "get_attr"]
         inputs = region.inputs + constants
@@ -78,7 +88,7 @@ class Lowering:
                 self._refused.add(_signature(_fx.producer(calls[call])))
                 return self._lower(region, reason)
 
-        segment = _native.Segment(
+        return _native.Segment(
             values={node: number for number, node in enumerate(inputs + calls)},
             calls=[_fx.plain_call(node) for node in calls],
             outputs=region.outputs,
@@ -87,9 +97,8 @@ class Lowering:
             private_outputs=_private_outputs(region),
             anchored=[number for number, node in enumerate(inputs) if node in self._anchored],
             hand_back=hand_back,
+            is_watched=self.is_watched,
         )
-        self.segments.append((region, segment))
-        return segment
 
     def _mixed(
         self, region: Region, steps: list[Node | Region], foreign: list[Node], reason: str | None
@@ -98,7 +107,7 @@ class Lowering:
         if operators and not self.fallback:
             because = f" ({reason})" if reason else ""
             return functools.partial(_refuse, f"{', '.join(operators)}{because}")
-        self.fallback_operators.update(operators)
+        self.fallback_nodes.update(filter(_fx.is_operator, foreign))
         record_fallbacks(operators, reason)
         return _assemble(region, steps, self._segment)
 

@@ -2,12 +2,33 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
-__all__ = ["Program", "Segment", "UnsupportedOperator", "is_supported", "main", "operators", "statistics"]
+__all__ = [
+    "Mismatch",
+    "Plan",
+    "Program",
+    "Segment",
+    "UnsupportedOperator",
+    "is_supported",
+    "main",
+    "operators",
+    "statistics",
+]
 
-# A buffer's name, its number among the inputs and its number of elements.
-_Access = tuple[str, int | None, int]
-
+class Mismatch(RuntimeError): ...
 class UnsupportedOperator(RuntimeError): ...
+
+@final
+class Plan:
+    """What a watched segment ran for one set of shapes."""
+
+    @property
+    def seconds(self) -> list[list[float]]:
+        """For each run, each kernel's."""
+
+    def kernels(self) -> list[dict[str, Any]]: ...
+    def peak_bytes(self) -> int: ...
+    def primitives(self) -> dict[str, int]: ...
+    def text(self, ir: str) -> str: ...
 
 @final
 class Program:
@@ -47,9 +68,13 @@ class Segment:
         private_outputs: Sequence[bool],
         anchored: Sequence[int],
         hand_back: Callable[[int | None, str], Callable[[list[Any]], Any]],
+        is_watched: bool,
     ) -> Segment: ...
     def __call__(self, arguments: list[Any]) -> Any: ...
-    def describe(self) -> tuple[str, list[tuple[list[_Access], list[_Access]]]] | None: ...
+    def plans(self) -> list[Plan]: ...
+    @property
+    def is_replaced(self) -> bool:
+        """Whether it has refused a call, and so hands all of them back."""
 
 def is_supported(operator: str) -> bool: ...
 def main(arguments: Sequence[str]) -> int:

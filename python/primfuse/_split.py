@@ -12,6 +12,9 @@ from primfuse import _fx
 # A segment keeps its inputs alive until it runs, so it stops waiting for more nodes once they are this large.
 _MAX_HELD_BYTES = 32 << 20
 
+# Takes its arguments in a list, which it empties, so that it can free each one after its last use.
+Boxed = Callable[[list[Any]], Any]
+
 
 @dataclass(frozen=True)
 class Region:

@@ -11,6 +11,8 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 
+ProfilerRange = torch._C._profiler._RecordFunctionFast
+
 # Looking through PyTorch's own library finds the OpenMP that it is linked with, and no other.
 _gomp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 GOMP_PARALLEL = None if _gomp_parallel is None else ctypes.cast(_gomp_parallel, ctypes.c_void_p).value

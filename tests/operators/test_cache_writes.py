@@ -36,7 +36,7 @@ def step(write):
 def elements_stored(explanation):
     """How many stores the printed loops make, other than to results."""
     total, trips = 0, {}
-    for line in str(explanation).splitlines():
+    for line in explanation.text("loops").splitlines():
         depth = len(line) - len(line.lstrip())
         trips = {outer: count for outer, count in trips.items() if outer < depth}
         if re.match(r"\s*(parallel|for) ", line):

@@ -131,7 +131,7 @@ def test_phases_that_share_their_windows_are_one_product(size, products):
         return functional.conv_transpose2d(x, weight, stride=16)
 
     explanation = primfuse.explain(enlarged, eighths(2, 32, 4, 4), eighths(32, 3, size, size))
-    assert 1 <= str(explanation).count("= dot(") <= products
+    assert 1 <= explanation.text("loops").count("= dot(") <= products
 
 
 def test_one_graph_serves_every_size():

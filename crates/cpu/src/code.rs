@@ -97,6 +97,23 @@ impl Code {
         }
     }
 
+    /// The instructions, unless they are interpreted.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Code::Interpreted(_) => None,
+            #[cfg(target_arch = "x86_64")]
+            Code::Native { pages, entry } => Some(&pages[*entry..]),
+        }
+    }
+
+    pub fn disassembly(&self) -> String {
+        match self {
+            Code::Interpreted(_) => "interpreted\n".into(),
+            #[cfg(target_arch = "x86_64")]
+            Code::Native { pages, entry } => crate::x86::disassemble(pages, *entry),
+        }
+    }
+
     /// # Safety
     /// The function's loads and stores must be valid for these parameters.
     pub unsafe fn call(&self, params: [i64; Function::PARAMS]) {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::code::{Code, Isa};
 use crate::launch::{CompiledKernel, Launch};
 use crate::memory::{Memory, prefer_huge_pages};
+use crate::perf;
 use crate::pool::{self, Pool};
 use crate::routine::{self, Invocation};
 use crate::vectorize::{Argument, vectorize};
@@ -25,13 +26,21 @@ pub trait Host {
     fn pool(&mut self) -> Pool;
     /// Has to call `work`, which runs such a kernel. A host can let go of its locks meanwhile.
     fn detach(&mut self, work: &mut (dyn FnMut() + Send));
+    /// Asked before each step, also of a loop. An error ends the run.
+    fn proceed(&mut self) -> Result<()> {
+        Ok(())
+    }
+    /// This step of the plan starts. Its memory is allocated.
+    fn enter(&mut self, _step: usize) {}
+    /// The step is over, also if it failed.
+    fn leave(&mut self) {}
 }
 
 pub struct Executable {
     plan: Plan,
-    kernels: Vec<CompiledKernel>,
+    pub(crate) kernels: Vec<CompiledKernel>,
     /// For each routine, its inner plans.
-    routines: Vec<Vec<Executable>>,
+    pub(crate) routines: Vec<Vec<Executable>>,
     /// For each step, the buffers that it is the first to use, and the last.
     lifetimes: Vec<[Vec<BufferId>; 2]>,
     /// The results and inputs that no step touches.
@@ -61,6 +70,7 @@ impl Executable {
         let kernels = Code::shared(functions, isa)?.into_iter().zip(interfaces);
         let mut kernels: Vec<_> =
             kernels.map(|(code, interface)| CompiledKernel { code, interface }).collect();
+        perf::announce(&plan, &kernels)?;
         share_equal_sizes(&mut plan, &mut kernels);
         let routines = plan.routines().map(|own| routine::compile(own, isa)).collect::<Result<_>>()?;
 
@@ -138,8 +148,11 @@ impl Executable {
         }
         let mut live: SmallVec<[_; 8]> =
             buffers.iter().map(|_| (ptr::null_mut(), Memory::default())).collect();
-        let (mut kernel, mut routine) = (0, 0);
-        for (step, [first_uses, last_uses]) in self.plan.steps.iter().zip(&self.lifetimes) {
+        let (mut kernels, mut routines) = (0.., 0..);
+        for (number, (step, [first_uses, last_uses])) in
+            self.plan.steps.iter().zip(&self.lifetimes).enumerate()
+        {
+            host.proceed()?;
             for buffer in first_uses {
                 let (address, memory) = &mut live[buffer.0];
                 *address = match buffers[buffer.0].place {
@@ -153,22 +166,23 @@ impl Executable {
                 prefer_huge_pages(*address, instance.bytes[buffer.0]);
             }
             let address = |buffer: BufferId| live[buffer.0].0;
-            match step {
+            host.enter(number);
+            let outcome = match step {
                 Step::Kernel(_) => {
+                    let number = kernels.next().expect("it counts on");
                     // SAFETY: the step's buffers are live, with the sizes that the plan was made for.
-                    unsafe { self.kernels[kernel].run(&instance.launches[kernel], address, host) }?;
-                    kernel += 1;
+                    unsafe { self.kernels[number].run(&instance.launches[number], address, host) }
                 }
                 Step::Routine(own) => {
+                    let number = routines.next().expect("it counts on");
                     let [reads, writes]: [Vec<_>; 2] = [&own.reads, &own.writes]
                         .map(|buffers| buffers.iter().copied().map(address).collect());
                     // SAFETY: as above.
-                    unsafe {
-                        instance.invocations[routine].run(&self.routines[routine], &reads, &writes, host)
-                    }?;
-                    routine += 1;
+                    unsafe { instance.invocations[number].run(&self.routines[number], &reads, &writes, host) }
                 }
-            }
+            };
+            host.leave();
+            outcome?;
             for buffer in last_uses {
                 live[buffer.0].1 = Memory::default();
                 if let Place::Input(input) = buffers[buffer.0].place {

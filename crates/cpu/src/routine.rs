@@ -135,4 +135,8 @@ impl Host for Inner<'_> {
     fn detach(&mut self, work: &mut (dyn FnMut() + Send)) {
         self.host.detach(work);
     }
+
+    fn proceed(&mut self) -> Result<()> {
+        self.host.proceed()
+    }
 }

@@ -40,6 +40,13 @@ pub struct Origin {
     pub source: Option<String>,
 }
 
+impl Origin {
+    /// The operator without its namespace and its overload.
+    pub fn short_name(&self) -> &str {
+        self.operator.split('.').nth(1).unwrap_or(&self.operator)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub prim: Prim,

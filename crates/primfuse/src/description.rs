@@ -1,19 +1,28 @@
-//! What a prepared call's kernels read and write, for people and for tests.
+//! What a prepared call's kernels read, write and compute, for people and for tests.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use primfuse_ir::{Prim, Program};
 use primfuse_schedule::{BufferId, Place, Step};
 
 use crate::arguments::{Field, fields};
 use crate::host::Prepared;
 
-/// The memory that a kernel touches, apart from its threads' own scratch.
 #[derive(Clone, Debug)]
 pub struct Kernel {
+    pub name: String,
     /// Those that it does some of the work of.
     pub operators: Vec<String>,
+    /// The user's lines that called them.
+    pub sources: Vec<String>,
+    /// Neither list has the threads' own scratch.
     pub reads: Vec<Access>,
     pub writes: Vec<Access>,
+    /// Each element that it reads counts once, and so does each that it writes.
+    pub bytes: i64,
+    /// They are not counted for a sort, a branch or a loop over tensors.
+    pub float_operations: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -22,26 +31,78 @@ pub struct Access {
     pub name: String,
     /// Its number among the graph's inputs, if it is one.
     pub input: Option<usize>,
+    /// Its number among the results, if it is one.
+    pub result: Option<usize>,
     pub elements: i64,
+}
+
+/// A call as primitives. It prints as their IR.
+pub struct Primitives(pub(crate) Program);
+
+impl Primitives {
+    /// How often each occurs, by name. Constants are left out.
+    pub fn counts(&self) -> BTreeMap<String, usize> {
+        let (graph, mut counts) = (&self.0.graph, BTreeMap::new());
+        let computing = graph.nodes_of(&graph.body).filter(|node| !matches!(node.prim, Prim::Constant(_)));
+        for text in computing.map(|node| node.prim.to_string()) {
+            let name =
+                text.split(|own: char| !own.is_alphanumeric() && own != '_').next().unwrap_or_default();
+            *counts.entry(name.to_owned()).or_default() += 1;
+        }
+        counts
+    }
+}
+
+impl fmt::Display for Primitives {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 impl Prepared {
     /// In the order in which they run.
     pub fn kernels(&self) -> Vec<Kernel> {
-        let fields: Vec<Field> = fields(&self.key).collect();
-        let accesses = |buffers: Vec<BufferId>| {
-            buffers.into_iter().filter_map(|buffer| self.access(buffer, &fields)).collect()
-        };
+        let (plan, fields) = (self.compiled.executable.plan(), Vec::from_iter(fields(&self.key)));
         let kernel = |step: &Step| {
-            let origins = match step {
-                Step::Kernel(kernel) => &kernel.origins[..],
-                Step::Routine(routine) => std::slice::from_ref(&routine.origin),
+            let effort = match step {
+                Step::Kernel(kernel) => Some(plan.effort(kernel, &self.symbols)),
+                Step::Routine(_) => None,
             };
-            let mut operators: Vec<String> = origins.iter().map(|origin| origin.operator.clone()).collect();
+            let mut bytes = 0;
+            let [reads, writes] = [step.reads(), step.writes()].map(|buffers| {
+                let counted = |id: BufferId| {
+                    let access = self.access(id, &fields)?;
+                    let touched = effort
+                        .as_ref()
+                        .map_or(access.elements, |own| own.accesses[id.0].min(access.elements));
+                    bytes += touched * plan.buffers[id.0].dtype.bytes() as i64;
+                    Some(access)
+                };
+                buffers.into_iter().filter_map(counted).collect()
+            });
+            let mut operators = Vec::from_iter(step.origins().iter().map(|origin| origin.operator.clone()));
             operators.dedup();
-            Kernel { operators, reads: accesses(step.reads()), writes: accesses(step.writes()) }
+            let mut sources =
+                Vec::from_iter(step.origins().iter().filter_map(|origin| origin.source.clone()));
+            sources.sort();
+            sources.dedup();
+            let float_operations = effort.map(|own| own.float_operations);
+            Kernel { name: step.name(), operators, sources, reads, writes, bytes, float_operations }
         };
-        self.compiled.executable.plan().steps.iter().map(kernel).collect()
+        plan.steps.iter().map(kernel).collect()
+    }
+
+    /// The name of the kernel that [`Host::enter`](crate::host::Host::enter) is told of.
+    pub fn kernel_name(&self, step: usize) -> String {
+        self.compiled.executable.plan().steps[step].name()
+    }
+
+    pub fn vector_ir(&self) -> String {
+        self.compiled.executable.vector_ir()
+    }
+
+    pub fn disassembly(&self) -> String {
+        self.compiled.executable.disassembly()
     }
 
     /// The most bytes that temporaries and results take at once.
@@ -75,7 +136,8 @@ impl Prepared {
             }
             Place::Scratch => return None,
         };
-        Some(Access { name, input, elements })
+        let result = if let Place::Result(number) = buffer.place { Some(number) } else { None };
+        Some(Access { name, input, result, elements })
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use primfuse_aten::{Graph, Refusal};
+use primfuse_aten::{Graph, Refusal, decompose};
 use primfuse_ir::Error;
 
 use crate::compiled::Compiled;
 use crate::folds::Folds;
-use crate::host::{Arguments, Dynamic, Prepared};
+use crate::host::{Arguments, Dynamic, Prepared, Primitives};
+use crate::pattern::Pattern;
 use crate::{catch_panic, statistics};
 
 const MAX_PLANS: usize = 32;
@@ -65,9 +66,11 @@ impl Function {
         }
     }
 
-    /// The call that was prepared last.
-    pub fn latest(&self) -> Option<Arc<Prepared>> {
-        self.cache().recent.front().cloned()
+    /// The primitives of a prepared call. They are traced again, since a plan does not keep them.
+    pub fn primitives(&self, prepared: &Prepared) -> Result<Primitives, Error> {
+        let (pattern, guards) = Pattern::generalize(&prepared.key, &self.tracing.dynamic);
+        let decomposed = catch_panic(|| decompose(&self.graph, &pattern.inputs(&prepared.key), guards))?;
+        Ok(Primitives(decomposed.map_err(|refusal| refusal.error)?.program))
     }
 
     /// `admit` is asked about a key that no recent call had.

@@ -66,10 +66,11 @@ pub mod host {
     pub use primfuse_cpu::{Host, Pool};
 
     pub use crate::arguments::{Arguments, Layout};
-    pub use crate::description::{Access, Kernel};
+    pub use crate::description::{Access, Kernel, Primitives};
     pub use crate::function::{Function, Tracing};
     pub use crate::pattern::Dynamic;
     pub use crate::prepared::{Output, Prepared};
+    pub use crate::run::Lent;
 }
 
 /// Turns a panic into an error, so that a bug in the compiler never unwinds into the host.

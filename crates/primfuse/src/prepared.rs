@@ -173,4 +173,16 @@ impl Host for ByInput<'_> {
     fn detach(&mut self, work: &mut (dyn FnMut() + Send)) {
         self.host.detach(work);
     }
+
+    fn proceed(&mut self) -> Result<()> {
+        self.host.proceed()
+    }
+
+    fn enter(&mut self, step: usize) {
+        self.host.enter(step);
+    }
+
+    fn leave(&mut self) {
+        self.host.leave();
+    }
 }

@@ -13,7 +13,7 @@ use primfuse_ir::{Error, ErrorKind, Result};
 use primfuse_pt2::{Exported, Kind, Port, Signature};
 
 use crate::folds::Folds;
-use crate::host::{Dynamic, Function, Tracing};
+use crate::host::{Dynamic, Function, Lent, Tracing};
 use crate::weights::Weights;
 use crate::{Outputs, Value, View};
 
@@ -148,7 +148,7 @@ impl Program {
         if let Some(last) = ports.iter().rposition(|port| !is_constant(port)) {
             self.signature.check_positional(last)?;
         }
-        self.run_on(&given, None)
+        self.run_on(&given, Lent::default())
     }
 
     /// Runs on inputs by name, in any order. Those that exporting fixed may be left out.
@@ -172,7 +172,7 @@ impl Program {
                 return Err(Error::new(ErrorKind::Type, format!("the input `{name}` is given twice")));
             }
         }
-        self.run_on(&given, None)
+        self.run_on(&given, Lent::default())
     }
 
     pub(crate) fn position_of(&self, name: &str) -> Result<usize> {

@@ -18,12 +18,20 @@ type Inputs<'a> = [Option<Value<View<'a>>>];
 /// Successive seeds are this far apart, so that the calls after `seed(0)` and after `seed(1)` share none.
 const SEED_STEP: i64 = 0x2545_f491_4f6c_dd1d;
 
+/// What a binding may lend to a call.
+#[derive(Clone, Copy, Default)]
+pub struct Lent<'a> {
+    pub pool: Option<Pool>,
+    /// Asked between kernels. An error ends the call.
+    pub proceed: Option<&'a dyn Fn() -> Result<()>>,
+}
+
 impl Program {
-    /// For bindings, which have an input or `None` for each of the signature's, and may lend their own threads.
+    /// For bindings, which have an input or `None` for each of the signature's.
     #[doc(hidden)]
-    pub fn run_on(&self, inputs: &Inputs, pool: Option<Pool>) -> Result<Outputs> {
+    pub fn run_on(&self, inputs: &Inputs, lent: Lent) -> Result<Outputs> {
         let _turn = self.take_turn();
-        let mut call = Call::new(self, inputs, pool)?;
+        let mut call = Call::new(self, inputs, lent)?;
         let prepared = call.prepare()?;
         let mut results = call.run(&prepared)?.into_iter();
         let value = |port: &Port| match &port.kind {
@@ -40,7 +48,7 @@ impl Program {
     #[cfg(feature = "cli")]
     pub(crate) fn plan_for(&self, inputs: &Inputs) -> Result<Arc<Prepared>> {
         let _turn = self.take_turn();
-        Call::new(self, inputs, None)?.prepare()
+        Call::new(self, inputs, Lent::default())?.prepare()
     }
 }
 
@@ -51,11 +59,12 @@ struct Call<'a> {
     /// What runs that measured a size have added to the arguments.
     kept: Vec<Tensor>,
     pool: Pool,
+    proceed: Option<&'a dyn Fn() -> Result<()>>,
     seed: Option<i64>,
 }
 
 impl<'a> Call<'a> {
-    fn new(program: &'a Program, inputs: &'a Inputs, pool: Option<Pool>) -> Result<Self> {
+    fn new(program: &'a Program, inputs: &'a Inputs, Lent { pool, proceed }: Lent<'a>) -> Result<Self> {
         let (weights, ports) = (&program.shared.weights.tensors, &program.signature.inputs);
         assert_eq!(inputs.len(), ports.len(), "there is a place for each input");
         let mut arguments = Arguments::with_capacity(weights.len() + inputs.len());
@@ -73,7 +82,7 @@ impl<'a> Call<'a> {
             }
         }
         let pool = pool.unwrap_or_else(|| Pool::own(program.shared.threads.load(Relaxed)));
-        Ok(Self { program, inputs, arguments, kept: Vec::new(), pool, seed: None })
+        Ok(Self { program, inputs, arguments, kept: Vec::new(), pool, proceed, seed: None })
     }
 
     /// Runs whatever only measures sizes, and gives the plan that does the rest.
@@ -135,8 +144,12 @@ impl<'a> Call<'a> {
         if prepared.takes_seed() && self.seed.is_none() {
             self.seed = Some(self.program.next_seed.fetch_add(SEED_STEP, Relaxed));
         }
-        let mut host =
-            Results { prepared, pool: self.pool, blanks: prepared.results().iter().map(|_| None).collect() };
+        let mut host = Results {
+            prepared,
+            pool: self.pool,
+            proceed: self.proceed,
+            blanks: prepared.results().iter().map(|_| None).collect(),
+        };
         // SAFETY: the arguments are the weights, the borrowed inputs and `kept`. Only state and writable inputs are
         // written, the state in this call's turn. Each result gets memory for its shape.
         unsafe { prepared.run(&mut self.arguments, self.seed.unwrap_or(0), &mut host) }?;
@@ -196,6 +209,7 @@ fn wrong_input(Port { name, kind }: &Port, input: &Option<Value<View>>) -> Error
 struct Results<'a> {
     prepared: &'a Prepared,
     pool: Pool,
+    proceed: Option<&'a dyn Fn() -> Result<()>>,
     blanks: Vec<Option<Blank>>,
 }
 
@@ -220,5 +234,9 @@ impl Host for Results<'_> {
 
     fn detach(&mut self, work: &mut (dyn FnMut() + Send)) {
         work();
+    }
+
+    fn proceed(&mut self) -> Result<()> {
+        self.proceed.map_or(Ok(()), |ask| ask())
     }
 }

@@ -1,5 +1,7 @@
 //! One call of a compiled graph: reads the arguments, serves the kernels' requests and makes the outputs.
 
+use std::time::Instant;
+
 use primfuse::host::{Arguments, Base, Host, Output, Pool, Prepared, Site};
 use primfuse::{Error, ErrorKind};
 use pyo3::exceptions::PyRuntimeError;
@@ -8,6 +10,7 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyList};
 use pyo3::{IntoPyObjectExt, intern};
 
 use crate::errors::torch_exception;
+use crate::signals::interrupted;
 use crate::torch::Torch;
 
 /// Python objects, and their description for the compiler.
@@ -54,19 +57,22 @@ impl<'py> Inputs<'py> {
         Ok(true)
     }
 
-    /// Runs what was prepared for these inputs, and gives the outputs.
+    /// Runs what was prepared for these inputs, and gives the outputs. Each kernel's time is added to `seconds`.
     #[allow(unsafe_code)]
     pub fn run(
         &mut self,
         py: Python<'py>,
         torch: &Torch,
         prepared: &Prepared,
+        seconds: Option<&mut Vec<f64>>,
     ) -> PyResult<Bound<'py, PyList>> {
         if prepared.takes_seed() && self.seed.is_none() {
             self.seed = Some(torch.draw_seed(py)?);
         }
         let results = vec![None; prepared.results().len()];
-        let mut call = Call { py, torch, prepared, inputs: &mut self.objects, results, failure: None };
+        let profiling = Profiling { seconds, started: None, is_traced: torch.is_profiling(py)?, range: None };
+        let mut call =
+            Call { py, torch, prepared, inputs: &mut self.objects, results, failure: None, profiling };
         // SAFETY: the arguments describe tensors that `call` holds until they are released, or that `stand_ins`
         // holds. `call` allocates each result with its prepared layout, and holds it.
         let outcome = unsafe { prepared.run(&mut self.arguments, self.seed.unwrap_or(0), &mut call) };
@@ -97,6 +103,16 @@ struct Call<'a, 'py> {
     results: Vec<Option<Bound<'py, PyAny>>>,
     /// An exception from PyTorch, to be raised as it is.
     failure: Option<PyErr>,
+    profiling: Profiling<'a, 'py>,
+}
+
+struct Profiling<'a, 'py> {
+    seconds: Option<&'a mut Vec<f64>>,
+    started: Option<Instant>,
+    /// Whether `torch.profiler` is on.
+    is_traced: bool,
+    /// The running kernel's event there.
+    range: Option<Bound<'py, PyAny>>,
 }
 
 impl<'py> Call<'_, 'py> {
@@ -158,5 +174,32 @@ impl Host for Call<'_, '_> {
 
     fn detach(&mut self, work: &mut (dyn FnMut() + Send)) {
         self.py.detach(work);
+    }
+
+    fn proceed(&mut self) -> primfuse::Result<()> {
+        self.failure = self.failure.take().or_else(|| self.py.check_signals().err());
+        if self.failure.is_some() { Err(interrupted()) } else { Ok(()) }
+    }
+
+    fn enter(&mut self, step: usize) {
+        if self.profiling.is_traced {
+            let name = format!("primfuse::{}", self.prepared.kernel_name(step));
+            self.profiling.range =
+                self.torch.open_range(self.py, &name).map_err(|failure| self.failure = Some(failure)).ok();
+        }
+        self.profiling.started = self.profiling.seconds.as_ref().map(|_| Instant::now());
+    }
+
+    fn leave(&mut self) {
+        let Profiling { seconds, started, range, .. } = &mut self.profiling;
+        if let Some((seconds, started)) = seconds.as_mut().zip(*started) {
+            seconds.push(started.elapsed().as_secs_f64());
+        }
+        if let Some(range) = range.take()
+            && let Err(failure) =
+                range.call_method1("__exit__", (self.py.None(), self.py.None(), self.py.None()))
+        {
+            self.failure = Some(failure);
+        }
     }
 }

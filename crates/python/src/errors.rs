@@ -15,6 +15,13 @@ pyo3::create_exception!(
     "A graph needs PyTorch for some of its operators, and fallback is off or the program stands alone."
 );
 
+pyo3::create_exception!(
+    primfuse,
+    Mismatch,
+    PyRuntimeError,
+    "With `verify` on, a result differs from eager's."
+);
+
 pub fn torch_exception(py: Python<'_>, torch: &Torch, error: Error) -> PyErr {
     match error.kind {
         ErrorKind::OutOfMemory => PyErr::from_type(torch.out_of_memory_error.bind(py).clone(), error.message),

@@ -10,8 +10,10 @@ mod errors;
 mod import;
 mod program;
 mod segment;
+mod signals;
 mod structure;
 mod torch;
+mod watch;
 
 #[pyo3::pymodule]
 mod _native {
@@ -19,11 +21,13 @@ mod _native {
     use pyo3::types::PyDict;
 
     #[pymodule_export]
-    use crate::errors::UnsupportedOperator;
+    use crate::errors::{Mismatch, UnsupportedOperator};
     #[pymodule_export]
     use crate::program::Program;
     #[pymodule_export]
     use crate::segment::Segment;
+    #[pymodule_export]
+    use crate::watch::Plan;
 
     #[pyfunction]
     fn is_supported(operator: &str) -> bool {

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use primfuse::host::Lent;
 use primfuse::{MlirWeights, Port};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -10,6 +11,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays::{self, Reader};
 use crate::errors::exception;
+use crate::signals::interruptible;
 use crate::structure;
 
 /// A model from `torch.export.save`. Call it as the model was called when it was exported.
@@ -51,7 +53,9 @@ impl Program {
             leaves.map(|(port, leaf)| leaf.map(|object| unsafe { reader.value(port, object) }).transpose());
         let inputs = inputs.collect::<PyResult<Vec<_>>>()?;
         let pool = reader.torch.filter(|_| !self.has_own_threads).map(|torch| torch.pool(py)).transpose()?;
-        let outputs = py.detach(move || self.program.run_on(&inputs, pool)).map_err(exception)?;
+        let outputs = interruptible(py, move |proceed| {
+            self.program.run_on(&inputs, Lent { pool, proceed: Some(proceed) })
+        })?;
         let mut leaves =
             outputs.into_values().into_iter().map(|value| arrays::output(py, value, reader.torch));
         structure::unflatten(py, &signature.results, &mut leaves)

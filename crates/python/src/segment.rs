@@ -1,9 +1,9 @@
 //! The callable that AOTAutograd gets: a graph of native operators.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use primfuse::ErrorKind;
-use primfuse::host::{Access, Dynamic, Function, Refusal, Tracing};
+use primfuse::host::{Dynamic, Function, Refusal, Tracing};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use pyo3::{PyTraverseError, PyVisit, intern};
@@ -12,15 +12,11 @@ use crate::call::Inputs;
 use crate::errors::torch_exception;
 use crate::import::{self, PlainCall};
 use crate::torch::Torch;
-
-/// A buffer's name, its number among the inputs and its number of elements.
-type PlainAccess = (String, Option<usize>, i64);
-/// What a kernel reads and what it writes.
-type PlainKernel = (Vec<PlainAccess>, Vec<PlainAccess>);
+use crate::watch::{Plan, Watch};
 
 #[pyclass(frozen, dict, module = "primfuse._native")]
 pub struct Segment {
-    function: Function,
+    function: Arc<Function>,
     /// The inputs after those that a call passes.
     constants: Vec<Py<PyAny>>,
     /// The inputs that the graph takes to lie at the start of their storage.
@@ -29,12 +25,13 @@ pub struct Segment {
     hand_back: Py<PyAny>,
     /// What `hand_back` made after a refusal. It takes all later calls.
     replacement: OnceLock<Py<PyAny>>,
+    watch: Option<Watch>,
 }
 
 #[pymethods]
 impl Segment {
     #[new]
-    #[pyo3(signature = (*, values, calls, outputs, constants, dynamic, private_outputs, anchored, hand_back))]
+    #[pyo3(signature = (*, values, calls, outputs, constants, dynamic, private_outputs, anchored, hand_back, is_watched))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         values: &Bound<'_, PyDict>,
@@ -45,11 +42,19 @@ impl Segment {
         private_outputs: Vec<bool>,
         anchored: Vec<usize>,
         hand_back: Py<PyAny>,
+        is_watched: bool,
     ) -> PyResult<Self> {
         let dynamic = dynamic.into_iter().map(|(value, sizes, strides)| Dynamic { value, sizes, strides });
         let tracing = Tracing { dynamic: dynamic.collect(), private_outputs };
-        let function = Function::new(import::graph(values, calls, &outputs)?, tracing);
-        Ok(Self { function, constants, anchored, hand_back, replacement: OnceLock::new() })
+        let function = Arc::new(Function::new(import::graph(values, calls, &outputs)?, tracing));
+        Ok(Self {
+            function,
+            constants,
+            anchored,
+            hand_back,
+            replacement: OnceLock::new(),
+            watch: is_watched.then(Watch::default),
+        })
     }
 
     /// Empties the list, so that each argument can be freed after its last use.
@@ -67,11 +72,16 @@ impl Segment {
         loop {
             match self.function.prepare(&inputs.arguments) {
                 Ok(prepared) => {
-                    let Some(site) = prepared.measures() else {
+                    let (site, mut seconds) = (prepared.measures(), Vec::new());
+                    if site.is_none() {
                         arguments.del_slice(0, arguments.len())?;
-                        return inputs.run(py, torch, &prepared).map(Bound::into_any);
-                    };
-                    let outputs = inputs.run(py, torch, &prepared)?;
+                    }
+                    let outputs =
+                        inputs.run(py, torch, &prepared, self.watch.as_ref().map(|_| &mut seconds))?;
+                    if let Some(watch) = &self.watch {
+                        watch.record(&self.function, prepared, seconds);
+                    }
+                    let Some(site) = site else { return Ok(outputs.into_any()) };
                     inputs.push_measured(torch, site, &outputs)?;
                 }
                 Err(Refusal { call, error }) if error.kind == ErrorKind::Unsupported => {
@@ -84,15 +94,14 @@ impl Segment {
         }
     }
 
-    /// The text and the kernels of the plan that ran last.
-    fn describe(&self) -> Option<(String, Vec<PlainKernel>)> {
-        let prepared = self.function.latest()?;
-        let plain = |accesses: Vec<Access>| {
-            accesses.into_iter().map(|Access { name, input, elements }| (name, input, elements)).collect()
-        };
-        let kernels =
-            prepared.kernels().into_iter().map(|kernel| (plain(kernel.reads), plain(kernel.writes)));
-        Some((prepared.to_string(), kernels.collect()))
+    /// The plans that have run, if the segment is watched.
+    fn plans(&self) -> Vec<Plan> {
+        self.watch.as_ref().map(|watch| watch.plans().clone()).unwrap_or_default()
+    }
+
+    #[getter]
+    fn is_replaced(&self) -> bool {
+        self.replacement.get().is_some()
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

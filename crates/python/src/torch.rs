@@ -24,6 +24,8 @@ pub struct Torch {
     reinterpret: Py<PyAny>,
     get_num_threads: Py<PyAny>,
     gomp_parallel: Option<usize>,
+    profiler: Py<PyAny>,
+    profiler_range: Py<PyAny>,
 }
 
 static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
@@ -46,6 +48,8 @@ impl Torch {
                 reinterpret: host.getattr("reinterpret")?.unbind(),
                 get_num_threads: torch.getattr("get_num_threads")?.unbind(),
                 gomp_parallel: host.getattr("GOMP_PARALLEL")?.extract()?,
+                profiler: py.import("torch.autograd.profiler")?.into_any().unbind(),
+                profiler_range: host.getattr("ProfilerRange")?.unbind(),
             })
         })
     }
@@ -117,6 +121,16 @@ impl Torch {
             return self.reinterpret.bind(py).call1((base, shape, strides, offset));
         }
         py.import("primfuse._torch_host")?.call_method1("retyped_view", (base, dtype, shape, strides, offset))
+    }
+
+    pub fn is_profiling(&self, py: Python<'_>) -> PyResult<bool> {
+        self.profiler.bind(py).getattr(pyo3::intern!(py, "_is_profiler_enabled"))?.is_truthy()
+    }
+
+    /// Starts an event in `torch.profiler`'s trace. Its `__exit__` ends it.
+    pub fn open_range<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        let range = self.profiler_range.bind(py).call1((name,))?;
+        range.call_method0("__enter__").map(|_| range)
     }
 
     /// The next number from PyTorch's default generator.

@@ -19,6 +19,7 @@ mod axes;
 mod body;
 mod contraction;
 mod cost;
+mod effort;
 mod freeze;
 mod fuse;
 mod lower;
@@ -35,6 +36,7 @@ mod tile;
 
 pub use body::{Body, Combine, Expr, Operand, Reduction, Sink};
 pub use cost::of_elementwise as cost_of;
+pub use effort::Effort;
 pub use freeze::{Fold, FoldId, Folder, folding};
 pub use plan::{
     Address, Buffer, BufferId, Jam, Kernel, Loop, Nest, NestKind, Place, Plan, Routine, RoutineKind,

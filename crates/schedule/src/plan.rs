@@ -54,6 +54,25 @@ impl Routine {
 }
 
 impl Step {
+    /// The calls that it does some of the work of.
+    pub fn origins(&self) -> &[Arc<Origin>] {
+        match self {
+            Step::Kernel(kernel) => &kernel.origins,
+            Step::Routine(routine) => std::slice::from_ref(&routine.origin),
+        }
+    }
+
+    /// For profilers, such as `addmm+relu`.
+    pub fn name(&self) -> String {
+        let mut names: Vec<&str> = Vec::new();
+        for name in self.origins().iter().map(|origin| origin.short_name()) {
+            if !name.is_empty() && !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        if names.is_empty() { "copy".into() } else { names.join("+") }
+    }
+
     pub fn reads(&self) -> Vec<BufferId> {
         match self {
             Step::Kernel(kernel) => distinct(kernel.nests().into_iter().flat_map(|nest| nest.body.loads())),

@@ -31,7 +31,7 @@ def elements(leaf: Any) -> Tensor:
     return torch.view_as_real(dense.resolve_conj()) if dense.is_complex() else dense
 
 
-def _differing(ours: Tensor, eager: Tensor, exact: bool) -> Tensor:
+def differing(ours: Tensor, eager: Tensor, exact: bool) -> Tensor:
     if not eager.is_floating_point():
         return ours != eager
     if exact or eager.dtype not in TOLERANCES:
@@ -51,7 +51,7 @@ def _describe(name: str, wrong: Tensor, ours: Tensor, **others: Tensor | None) -
     return text
 
 
-def _metadata_fault(name: str, ours: Any, eager: Any) -> str | None:
+def metadata_fault(name: str, ours: Any, eager: Any) -> str | None:
     if type(ours) is not type(eager) or (not isinstance(eager, Tensor | float | complex) and ours != eager):
         return f"{name} is {ours!r}, but eager's is {eager!r}"
     if isinstance(eager, Tensor):
@@ -117,7 +117,7 @@ def judge(case: Case, ours: Outcome, eager: Outcome) -> Judgement:
     if our_leaves.keys() != eager_leaves.keys():
         return Judgement(f"got {list(our_leaves)}, but eager gives {list(eager_leaves)}")
     for name, leaf in eager_leaves.items():
-        if fault := _metadata_fault(name, our_leaves[name], leaf):
+        if fault := metadata_fault(name, our_leaves[name], leaf):
             return Judgement(fault)
 
     judgement, float64 = Judgement(), _float64(case)
@@ -132,7 +132,7 @@ def judge(case: Case, ours: Outcome, eager: Outcome) -> Judgement:
         exact = case.values == "exact" and not is_gradient
         if not exact and got.equal(expected):
             continue
-        wrong = _differing(got, expected, exact)
+        wrong = differing(got, expected, exact)
         if not wrong.any():
             continue
         truth = float64(name, expected) if expected.dtype in TOLERANCES else None

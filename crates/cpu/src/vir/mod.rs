@@ -4,6 +4,7 @@
 //! a vector whose lanes are all ones or all zeros.
 
 mod builder;
+mod print;
 mod prune;
 
 pub(crate) use builder::Builder;

@@ -50,7 +50,7 @@ impl Bench {
         let call = || {
             program.reset();
             let start = Instant::now();
-            program.run_on(&views, None).map(drop).map(|()| milliseconds(start))
+            program.run_on(&views, Default::default()).map(drop).map(|()| milliseconds(start))
         };
         let first = call()
             .map_err(|error| io::Error::other(format!("{error}. Inputs that were left out are random")))?;

@@ -110,16 +110,12 @@ fn elements(accesses: &[Access]) -> i64 {
     accesses.iter().map(|access| access.elements).sum()
 }
 
-fn kernel_as_json(Kernel { operators, reads, writes }: &Kernel) -> Json {
+fn kernel_as_json(Kernel { operators, reads, writes, .. }: &Kernel) -> Json {
     json!({ "operators": operators, "elements_read": elements(reads), "elements_written": elements(writes) })
 }
 
-fn kernel_as_text(Kernel { operators, reads, writes }: &Kernel) -> String {
-    let names = operators
-        .iter()
-        .map(|name| name.strip_prefix("aten.").and_then(|own| own.split('.').next()).unwrap_or(name));
-    let names = if operators.is_empty() { "copy".into() } else { Vec::from_iter(names).join(", ") };
-    format!("{names} (reads {} elements, writes {})", elements(reads), elements(writes))
+fn kernel_as_text(Kernel { name, reads, writes, .. }: &Kernel) -> String {
+    format!("{name} (reads {} elements, writes {})", elements(reads), elements(writes))
 }
 
 /// A key, a label and the bytes.

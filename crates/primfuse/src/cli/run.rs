@@ -50,7 +50,7 @@ impl Run {
             )));
         }
         self.seed.into_iter().for_each(|seed| program.seed(seed));
-        let outputs = program.run_on(&Inputs::parse(&program, &self.inputs)?.views(), None)?;
+        let outputs = program.run_on(&Inputs::parse(&program, &self.inputs)?.views(), Default::default())?;
         if let Some(path) = &self.output {
             let scalars: Vec<_> =
                 outputs.iter().filter_map(|(name, value)| Some((name, scalar(value)?))).collect();
