@@ -23,7 +23,7 @@ pub struct Segment {
     anchored: Vec<usize>,
     /// Given a call's number (or `None` for all) and a reason, makes a callable that leaves it to PyTorch.
     hand_back: Py<PyAny>,
-    /// What `hand_back` made after a refusal. It takes all later calls.
+    /// What `hand_back` made after a refusal. Once it has served a call, it takes all later ones.
     replacement: OnceLock<Py<PyAny>>,
     watch: Option<Watch>,
 }
@@ -86,8 +86,10 @@ impl Segment {
                 }
                 Err(Refusal { call, error }) if error.kind == ErrorKind::Unsupported => {
                     drop(inputs);
-                    let replacement = hand_back(call, error.message)?.unbind();
-                    return self.replacement.get_or_init(|| replacement).bind(py).call1((arguments,));
+                    let replacement = hand_back(call, error.message)?;
+                    let outputs = replacement.call1((arguments,))?;
+                    _ = self.replacement.set(replacement.unbind());
+                    return Ok(outputs);
                 }
                 Err(refusal) => return Err(torch_exception(py, torch, refusal.error)),
             }
