@@ -85,6 +85,20 @@ def test_mutation_through_a_view_leaves_the_rest_of_the_storage():
     torch.testing.assert_close(ours, eager)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("size", "step"), [(1, 3), (2, 2), (2, 5), (3, 40)])
+def test_a_write_through_windows_leaves_the_gaps(size, step, dynamic):
+    def f(x, y):
+        x.unfold(1, size, step).mul_(2)
+        z = y * 3
+        z[1:, :17].t()[2:].unfold(dimension=0, size=size, step=step)[-2:].add_(1)
+        return z
+
+    check(f, lambda: (ramp(6, 19), ramp(6, 19).requires_grad_()), dynamic=dynamic)
+    with torch.inference_mode():
+        check(f, lambda: (ramp(6, 19), ramp(6, 19)), dynamic=dynamic)
+
+
 def test_mutation_is_seen_by_autograd():
     x, w = torch.ones(3), leaf(3)
     saved = x * w

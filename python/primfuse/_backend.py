@@ -12,6 +12,7 @@ from primfuse._image_tracing import image_rules
 from primfuse._lowering import Lowering
 from primfuse._partition import partition
 from primfuse._split import Boxed
+from primfuse._windows import protect_gaps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +70,7 @@ def compile_module(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
+    protect_gaps(module)
     with image_rules():
         return trace(module, example_inputs)
 

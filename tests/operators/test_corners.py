@@ -179,3 +179,17 @@ def test_beta_log_density():
 
     a, b = ((torch.rand(50) * 5 + 0.1).requires_grad_() for _ in range(2))
     check_compiled([case(log_density, a, b, torch.rand(50))])
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=name_of)
+def test_16_bit_results_are_rounded_where_eager_rounds(dtype):
+    x, rows = torch.tensor([[6.0, 0.3, -1], [0.1, 7.5, 0.7], [3, 2, 5.1]], dtype=dtype), torch.arange(3)
+    check_direct([case(aten._log_softmax.default, x, 1, False, values="exact")])
+    check_direct([case(aten.embedding_renorm_.default, x, rows, 1.0, 2.0, values="exact")])
+
+
+def test_softmax_takes_integers_only_if_there_are_none():
+    inputs = [torch.ones(shape, dtype=torch.int64) for shape in [(0, 3), (2, 3)]]
+    check_direct(
+        case(own, x, 1, False) for own in (aten._softmax.default, aten._log_softmax.default) for x in inputs
+    )

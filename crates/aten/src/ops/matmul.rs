@@ -263,10 +263,11 @@ fn _trilinear(
     };
     let aligned = |x: Tensor, new: &[i64]| {
         ensure!(x.rank() + new.len() == rank, Runtime, "each factor must expand to {rank} dims");
-        Ok(sorted(new)?.into_iter().fold(x, Tensor::unsqueeze))
+        Ok(sorted(new)?.into_iter().fold(x.to(computed(x.dtype())), Tensor::unsqueeze))
     };
     let (summed, lacking) = (sorted(&sumdim)?, sorted(&expand3)?);
     let early: Vec<usize> = summed.iter().copied().filter(|dim| lacking.contains(dim)).collect();
     let pair = contract(aligned(i1, &expand1)?, aligned(i2, &expand2)?, &early)?;
     contract(early.into_iter().fold(pair, Tensor::unsqueeze), aligned(i3, &expand3)?, &summed)
+        .map(|total| total.to(i1.dtype()))
 }

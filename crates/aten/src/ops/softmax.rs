@@ -6,13 +6,19 @@ use super::prelude::*;
 fn shifted(x: Tensor, dim: i64, half_to_float: bool) -> Result<(Tensor, Vec<usize>)> {
     ensure!(!half_to_float, Runtime, "half_to_float is not supported on the CPU");
     let dims = x.dims(&[dim])?;
+    // Eager looks at the dtype only if there are elements.
+    let x = if x.dtype().is_float() || !x.is_empty() {
+        x.to(Promotion::Floats.apply(x.dtype())?)
+    } else {
+        x.to(DType::F32)
+    };
     Ok((x - x.amax(&dims), dims))
 }
 
-#[aten(promote = Floats)]
+#[aten]
 fn _softmax(x: Tensor, dim: i64, half_to_float: bool) -> Result<Tensor> {
     let (shifted, dims) = shifted(x, dim, half_to_float)?;
-    Ok(shifted.exp() * (1 / shifted.exp().sum(&dims)))
+    Ok((shifted.exp() * (1 / shifted.exp().sum(&dims))).to_unrounded(x.dtype()))
 }
 
 /// A row of -inf gives zeros instead of NaN.
@@ -42,10 +48,14 @@ fn _softmax_backward_data(
     Ok((grad_output - (grad_output * output).sum(&dims)) * output)
 }
 
-#[aten(promote = Floats)]
+#[aten]
 fn _log_softmax(x: Tensor, dim: i64, half_to_float: bool) -> Result<Tensor> {
     let (shifted, dims) = shifted(x, dim, half_to_float)?;
-    Ok(shifted - shifted.exp().sum(&dims).log())
+    let total = shifted.exp().sum(&dims);
+    // Eager's kernel for the last dim keeps the total and its logarithm in the input's dtype.
+    let is_last = dims.iter().all(|&dim| dim + 1 == x.rank());
+    Ok((shifted - if is_last { total.rounded().log().rounded() } else { total.log() })
+        .to_unrounded(x.dtype()))
 }
 
 #[aten(promote = Floats)]

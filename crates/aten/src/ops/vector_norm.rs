@@ -101,7 +101,7 @@ fn embedding_renorm(x: Tensor, indices: Tensor, max_norm: Scalar, norm_type: Sca
     };
     let rows = places.read(x);
     let norms = checked_norm(rows, norm_type, &[1])?.rounded();
-    Ok(places.write(x, rows * shrinkage(norms, max_norm), None).like(x))
+    Ok(places.write(x, rows * shrinkage(norms, max_norm).rounded(), None).like(x))
 }
 
 /// The dims that a weight's norms cover, and its lengths `g` standing along the one that is left.
