@@ -15,7 +15,7 @@ CONFORMANCE := $(JUDGED) $(BIN)/python -m primfuse.conformance
 EXPORTED := --backend pt2 --dtypes float32 --checks values dynamic random
 MLIR := --backend mlir --dtypes float32 --checks values dynamic
 
-.PHONY: demo test test-upstream-mlir conformance bench lint build
+.PHONY: demo test test-upstream-mlir test-large random-programs conformance bench lint build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,13 @@ test: build
 test-upstream-mlir: build
 	$(JUDGED) MLIR_TOOL=mlir $(BIN)/pytest --numprocesses auto tests/mlir
 	$(CONFORMANCE) $(MLIR) --cases 4 --share 1/16
+
+# Tensors and files of many gigabytes, and installing from git.
+test-large: build
+	$(JUDGED) $(BIN)/pytest -m large
+
+random-programs: build
+	$(JUDGED) PYTHONPATH=tests $(BIN)/python -m random_programs $(ARGS)
 
 conformance: build
 	$(CONFORMANCE) --json target/conformance.json --page docs/coverage.md $(ARGS)
@@ -47,6 +54,7 @@ bench: build
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/alternation.py
 	$(BIN)/python benchmarks/breadth.py
 
 lint: $(READY)

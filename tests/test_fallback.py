@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from against_eager import check, compiled, leaf
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 
@@ -132,6 +133,17 @@ def test_a_subclass_is_not_read_as_memory():
     result = torch.compile(lambda x: x * 2 + 1, backend="primfuse", fullgraph=True)(x)
     assert type(result) is Tagged and primfuse.statistics().graphs_run == before
     torch.testing.assert_close(result, x * 2 + 1)
+
+
+def test_a_lazily_conjugated_input():
+    z = torch.randn(8, dtype=torch.complex64)
+    check(lambda z: (z * 2).imag.tanh() + z.imag, lambda: (z.clone().conj(),), fallback=True)
+
+
+def test_a_subclass_that_wraps_tensors():
+    a, b = torch.randn(2, 5)
+    result = compiled(lambda x: x.sin() * 2)(TwoTensor(a.clone(), b.clone()))
+    torch.testing.assert_close((result.a, result.b), (a.sin() * 2, b.sin() * 2))
 
 
 def test_a_gradient_of_zeros_without_memory():

@@ -1,0 +1,1 @@
+"""Seeded random ATen programs against eager. `make random-programs` runs many."""
