@@ -193,3 +193,12 @@ def test_softmax_takes_integers_only_if_there_are_none():
     check_direct(
         case(own, x, 1, False) for own in (aten._softmax.default, aten._log_softmax.default) for x in inputs
     )
+
+
+@pytest.mark.parametrize("operator", [aten.logical_and.default, aten.logical_xor.default])
+def test_a_logical_result_is_laid_out_as_in_eager(operator):
+    column, turned = torch.ones(5, 1), torch.randn(5, 5).T
+    check_direct(
+        case(operator, column.to(a).expand(5, 5), turned.to(b))
+        for a, b in itertools.product([torch.bool, torch.float32], repeat=2)
+    )

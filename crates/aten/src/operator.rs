@@ -218,15 +218,20 @@ impl Declared {
             }
         }
         let promoted = operands.iter().filter(|(role, ..)| *role != Role::Unpromoted);
-        let dtype = promotion.of(&promoted.map(|(_, tensor, _)| *tensor).collect::<Vec<_>>())?;
+        let promoted = Vec::from_iter(promoted.map(|(_, tensor, _)| *tensor));
+        let dtype = promotion.of(&promoted)?;
+        // Eager's logical kernels take their operands in the common dtype, and not as bools.
+        let in_eager = if promotion == Promotion::ToBool { Promotion::Any.of(&promoted)? } else { dtype };
         let layouts = operands.into_iter().map(|(role, tensor, argument)| {
             let layout = tensor.layout();
-            if role == Role::Unpromoted || (tensor.dtype() == dtype && !tensor.is_number()) {
-                return layout;
+            let stays_in =
+                |dtype| role == Role::Unpromoted || (tensor.dtype() == dtype && !tensor.is_number());
+            if !stays_in(dtype) {
+                let unrounded = role == Role::Unrounded && dtype.is_half() && tensor.numel().equals(1);
+                *argument =
+                    Item::Tensor(if unrounded { tensor.to_unrounded(dtype) } else { tensor.to(dtype) });
             }
-            let unrounded = role == Role::Unrounded && dtype.is_half() && tensor.numel().equals(1);
-            *argument = Item::Tensor(if unrounded { tensor.to_unrounded(dtype) } else { tensor.to(dtype) });
-            Layout::new(tensor.shape(), layout.preserved())
+            if stays_in(in_eager) { layout } else { Layout::new(tensor.shape(), layout.preserved()) }
         });
         Ok(layouts.collect())
     }
