@@ -1,5 +1,6 @@
 """Inputs and outputs in every layout: strides, aliasing, mutation, constants and odd shapes."""
 
+import primfuse
 import pytest
 import torch
 from against_eager import check, compiled, leaf
@@ -90,6 +91,7 @@ def test_mutation_through_a_view_leaves_the_rest_of_the_storage():
 def test_a_write_through_windows_leaves_the_gaps(size, step, dynamic):
     def f(x, y):
         x.unfold(1, size, step).mul_(2)
+        torch._foreach_neg_([x.unfold(1, size, step)])
         z = y * 3
         z[1:, :17].t()[2:].unfold(dimension=0, size=size, step=step)[-2:].add_(1)
         return z
@@ -136,17 +138,32 @@ def test_a_mutated_input_overlaps_another(dynamic):
     check(f, overlapping, dynamic=dynamic)
 
 
-def test_overlap_that_tracing_cannot_see():
-    """Tensors over one NumPy array have separate storages, so only their addresses tell."""
+def over_one_array(x):
+    """They have separate storages, so only their addresses tell."""
+    return torch.from_numpy(x.numpy()[:4]), torch.from_numpy(x.numpy()[2:6])
 
+
+OVERLAPS = {
+    "apart": lambda x: (x[:4], x[4:8].clone()),
+    "by two": lambda x: (x[:4], x[2:6]),
+    "by three": lambda x: (x[:4], x[1:5]),
+    "by two, further on": lambda x: (x[1:5], x[3:7]),
+    "over one array": over_one_array,
+}
+
+
+@pytest.mark.parametrize("first", OVERLAPS)
+def test_overlap_that_tracing_did_not_see(first):
     def f(a, b):
-        a.copy_(b * 2)
+        a.add_(1)
+        return b * 2
 
-    fast = compiled(f)
-    fast(ramp(200), ramp(200))
-    memory = ramp(230).numpy()
-    fast(torch.from_numpy(memory[30:]), torch.from_numpy(memory[:200]))
-    torch.testing.assert_close(torch.from_numpy(memory[30:]), ramp(200) * 2)
+    fast = torch.compile(f, backend="primfuse")
+    for name in [first, *OVERLAPS]:
+        ours, eager = ramp(9), ramp(9)
+        torch.testing.assert_close((fast(*OVERLAPS[name](ours)), ours), (f(*OVERLAPS[name](eager)), eager))
+    with pytest.raises(primfuse.UnsupportedOperator, match="shares memory with another"):
+        compiled(f)(*over_one_array(ramp(9)))
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])

@@ -147,6 +147,18 @@ def test_a_second_order_gradient_is_an_error(function):
         (gradient.square().sum() + x.sum()).backward()
 
 
+@pytest.mark.parametrize("is_leaf", [True, False])
+def test_a_second_order_gradient_is_an_error_if_only_intermediates_are_saved(is_leaf):
+    weight, x = torch.randn(3, 3), leaf(2, 3) if is_leaf else leaf(2, 3) * 2
+    fast = compiled(lambda x: (x @ weight).tanh().sum())
+    (gradient,) = torch.autograd.grad(y := fast(x), x, create_graph=True)
+    torch.testing.assert_close(gradient, (1 - (x @ weight).tanh().square()) @ weight.T)
+    with pytest.raises(RuntimeError, match="no second-order gradients"):
+        torch.autograd.grad(y + gradient.square().sum(), x)
+    with pytest.raises(RuntimeError, match="no second-order gradients"):
+        torch.autograd.functional.hessian(fast, x)
+
+
 DISTRIBUTED = """
 import sys, torch, primfuse
 import torch.distributed as distributed

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import architectures
 import primfuse
@@ -61,13 +63,14 @@ def test_a_mismatch_that_only_reaches_an_input():
 )
 def test_a_fault_of_fusion(monkeypatch, is_spoiled, culprit):
     class Spoiled:
-        is_replaced, make = False, Lowering._native_segment
+        make = Lowering._native_segment
 
         def __init__(self, lowering, region):
-            self.segment, self.error = Spoiled.make(lowering, region), is_spoiled(region.outputs)
+            self.segment, self.error = Spoiled.make(lowering, region), 1000 * is_spoiled(region.outputs)
 
-        def __call__(self, arguments):
-            return [output + self.error for output in self.segment(arguments)]
+        def call_with_seed(self, *arguments):
+            outputs, *rest = self.segment.call_with_seed(*arguments)
+            return [output + self.error for output in outputs], *rest
 
     monkeypatch.setattr(Lowering, "_native_segment", lambda *arguments: Spoiled(*arguments))
     with pytest.raises(primfuse.Mismatch, match=culprit):
@@ -87,6 +90,31 @@ def test_random_draws_are_shared_and_unchanged(dynamic):
         output = fast(x)
         results.append((output, torch.autograd.grad(output.square().sum(), x), torch.rand(2)))
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_other_threads_keep_their_random_numbers():
+    fast, x = verified(lambda x: F.dropout(x, 0.5).sin()), torch.randn(50)
+    fast(x)
+
+    def work(_):
+        return [(fast(x), int(torch.randint(2**62, ())))[1] for _ in range(40)]
+
+    with ThreadPoolExecutor(4) as threads:
+        assert len({own for drawn in threads.map(work, range(4)) for own in drawn}) == 160
+
+
+def test_only_the_arguments_own_elements_are_saved():
+    data = torch.rand(1000, 3) * 1e8
+    with pytest.raises(primfuse.Mismatch) as caught:
+        verified(lambda x: bessel_j1(x) * 1e3)(data[5:13, 1])
+    (saved,) = torch.load(Path(str(caught.value).split()[-1]).with_name("arguments.pt"))
+    memory = torch.empty(0).set_(saved.untyped_storage())
+    assert saved.stride() == (3,) and memory[memory != 0].equal(data[5:13, 1])
+
+
+def test_tensors_over_one_array_raise_no_alarm():
+    x = torch.randn(500)
+    verified(lambda a, b: a.sum() + b)(torch.from_numpy(x.numpy()[:4]), torch.from_numpy(x.numpy()))
 
 
 def test_writes_ties_fallbacks_and_measured_sizes_raise_no_alarm():

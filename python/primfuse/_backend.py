@@ -8,11 +8,12 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-from primfuse._image_tracing import image_rules
 from primfuse._lowering import Lowering
+from primfuse._overlap import guarded
 from primfuse._partition import partition
+from primfuse._second_order import refusing_second_order
 from primfuse._split import Boxed
-from primfuse._windows import protect_gaps
+from primfuse._tracing_rules import tracing_rules
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +71,12 @@ def compile_module(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    protect_gaps(module)
-    with image_rules():
-        return trace(module, example_inputs)
+    with tracing_rules(), refusing_second_order():
+        compiled: Callable[..., Any] = trace(module, example_inputs)
+    context = TracingContext.try_get()
+    if context is None or context.fw_metadata is None:
+        return compiled
+    return guarded(compiled, module, example_inputs, context.fw_metadata, options.fallback)
 
 
 def _decline_donations() -> None:

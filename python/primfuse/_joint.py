@@ -13,7 +13,7 @@ from torch.func import functional_call
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from primfuse._exporting import export_for_all_sizes
-from primfuse._image_tracing import image_rules
+from primfuse._tracing_rules import tracing_rules
 
 
 @torch.inference_mode(False)
@@ -47,7 +47,7 @@ def with_gradients(module: nn.Module, forward: ExportedProgram) -> ExportedProgr
     joint = _joint(module, forward, examples, varying)
     flat = (*(examples[number] for number in varying), list(map(_example, upstream)))
     dims = (*(_dims(inputs[number]) for number in varying), list(map(_dims, upstream)))
-    with image_rules():
+    with tracing_rules():
         exported = export_for_all_sizes(
             lambda: _export(joint, flat, dynamic_shapes=dims, strict=False, pre_dispatch=False)
         )

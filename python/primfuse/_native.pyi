@@ -4,6 +4,7 @@ from typing import Any, final
 
 __all__ = [
     "Mismatch",
+    "Overlaps",
     "Plan",
     "Program",
     "Segment",
@@ -18,6 +19,12 @@ class Mismatch(RuntimeError): ...
 class UnsupportedOperator(RuntimeError): ...
 
 @final
+class Overlaps:
+    def __new__(cls, is_written: Sequence[bool]) -> Overlaps: ...
+    def __call__(self, inputs: tuple[Any, ...]) -> list[tuple[int, int]]:
+        """Each pair of which one is written to."""
+
+@final
 class Plan:
     """What a watched segment ran for one set of shapes."""
 
@@ -26,6 +33,7 @@ class Plan:
         """For each run, each kernel's."""
 
     def kernels(self) -> list[dict[str, Any]]: ...
+    def instruction_set(self) -> str: ...
     def peak_bytes(self) -> int: ...
     def primitives(self) -> dict[str, int]: ...
     def text(self, ir: str) -> str: ...
@@ -72,9 +80,8 @@ class Segment:
     ) -> Segment: ...
     def __call__(self, arguments: list[Any]) -> Any: ...
     def plans(self) -> list[Plan]: ...
-    @property
-    def is_replaced(self) -> bool:
-        """Whether it has refused a call, and so hands all of them back."""
+    def call_with_seed(self, arguments: list[Any], seed: int | None) -> tuple[Any, bool, int | None]:
+        """Also gives whether it ran natively, and the seed that it used. It draws one if it needs to."""
 
 def is_supported(operator: str) -> bool: ...
 def main(arguments: Sequence[str]) -> int:

@@ -18,11 +18,18 @@ _gomp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 GOMP_PARALLEL = None if _gomp_parallel is None else ctypes.cast(_gomp_parallel, ctypes.c_void_p).value
 
 
+def memory_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A vector from the tensor's first element to its last, with the gaps."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    memory: torch.Tensor = reinterpret(tensor, (last + 1 if tensor.numel() else 0,), (1,), 0)
+    return memory
+
+
 def resolve_negation(tensor: torch.Tensor) -> torch.Tensor:
     """A copy of a lazily negated tensor. It keeps the strides, so that views of it also fit the original."""
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    memory = reinterpret(tensor, (last + 1 if tensor.numel() else 0,), (1,), 0).resolve_neg()
-    resolved: torch.Tensor = reinterpret(memory, tuple(tensor.shape), tensor.stride(), 0)
+    resolved: torch.Tensor = reinterpret(
+        memory_of(tensor).resolve_neg(), tuple(tensor.shape), tensor.stride(), 0
+    )
     return resolved
 
 

@@ -175,3 +175,15 @@ def test_products_are_named_operations():
     call = torch.randn(2, 3, 4), torch.randn(2, 4, 7, 8), torch.randn(4, 4, 3, 3)
     text, _ = check(f, call)
     assert sorted(re.findall(r"= linalg\.(\w*(?:conv|matmul)\w*)", text)) == sorted(f(*call))
+
+
+@pytest.mark.parametrize("length", [8, 9])
+def test_the_backward_of_a_write_through_windows(length):
+    def f(x):
+        y = x * 1
+        y.unfold(0, 2, 3).mul_(-1)
+        return y
+
+    x, upstream = torch.randn(length, requires_grad=True), torch.randn(length)
+    code = compiled(primfuse.to_mlir(f, x, backward=True))
+    assert_close(code([x.detach(), upstream]), [f(x), f(upstream)])

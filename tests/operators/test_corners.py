@@ -202,3 +202,12 @@ def test_a_logical_result_is_laid_out_as_in_eager(operator):
         case(operator, column.to(a).expand(5, 5), turned.to(b))
         for a, b in itertools.product([torch.bool, torch.float32], repeat=2)
     )
+
+
+@every_float
+def test_the_layout_of_a_convolution_of_one_channel(dtype):
+    weight, lines = torch.ones(8, dtype=dtype).as_strided((2, 1, 1), (4, 1, 1)), torch.ones(3, dtype=dtype)
+    inputs = [lines.as_strided((1, 1, 3), strides) for strides in [(3, 3, 1), (3, 1, 1)]]
+    check_direct(
+        case(aten.convolution.default, x, weight, None, [2], [0], [1], False, [0], 1) for x in inputs
+    )

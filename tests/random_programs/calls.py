@@ -25,21 +25,18 @@ def operator_named(d, names, overload="default"):
 
 
 def of_sum(operator):
-    """A sum's error follows the sizes of its terms."""
+    """A sum's error follows the sizes of its terms. Eager's own can be larger, if it adds them one by one."""
+
+    def in_float64(change, args, kwargs):
+        args = tree_map_only(torch.Tensor, lambda x: change(x.double()) if x.is_floating_point() else x, args)
+        return operator(*args, **kwargs).double()
 
     def scale(result, *args, **kwargs):
-        sizes = tree_map_only(
-            torch.Tensor, lambda x: x.double().abs().nan_to_num(0, 0) if x.is_floating_point() else x, args
-        )
-        total = (
-            operator(*sizes, **{name: own for name, own in kwargs.items() if name != "dtype"}).double().abs()
-        )
+        limits = torch.finfo(args[0].dtype if args[0].is_floating_point() else torch.float32)
+        sizes = in_float64(lambda x: x.abs().nan_to_num(0, 0), args, kwargs).abs()
+        own_error = (in_float64(lambda x: x, args, kwargs) - result).abs().nan_to_num(0, 0)
         # Whether it overflows on the way depends on the order.
-        return torch.where(
-            total > torch.finfo(args[0].dtype if args[0].is_floating_point() else torch.float32).max / 2,
-            math.inf,
-            total,
-        )
+        return torch.where(sizes > limits.max / 2, math.inf, sizes + own_error / (4 * limits.eps))
 
     return scale
 
@@ -66,7 +63,9 @@ def some_dim(d, x):
 
 @kind(5)
 def exact_unary(d, name, x):
-    d.call(operator_named(d, "neg abs relu bitwise_not clone hardtanh nan_to_num"), name)
+    d.call(
+        operator_named(d, "neg abs relu bitwise_not clone hardtanh" + " nan_to_num" * d.is_exact(name)), name
+    )
 
 
 @kind(3, exact=True)
@@ -310,7 +309,7 @@ def normalisation(d, name, x):
     require(x.is_floating_point() and x.numel() and x.isfinite().all() and is_moderate(x, 30))
     require(x.shape[-1] > 1 and x.double().std(-1).min() > 0.1)
     weight, bias = (d.of_shape(x.shape[-1:], x.dtype) if d.chance(0.7) else None for _ in range(2))
-    require(all(is_moderate(d.values[own], 30) for own in (weight, bias) if own))
+    require(all((d.values[own].abs() < 30).all() for own in (weight, bias) if own))
     d.call(
         aten.layer_norm.default,
         name,

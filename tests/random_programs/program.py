@@ -46,9 +46,10 @@ def _perturb(result, scale, generator):
     limits = torch.finfo(result.dtype)
     steps = torch.rand(result.shape, generator=generator, dtype=torch.float64) * 2 - 1
     error = steps * (scale * limits.eps * (1 if limits.bits == 16 else 4) + limits.tiny * (scale > 0))
-    moved = torch.where(result.isfinite(), result + error, result)
+    moved = torch.where(result.isfinite() & error.isfinite(), result + error, result)
     # Terms that overflow on the way can give anything.
-    result.copy_(torch.where(scale == math.inf, torch.where(result.isnan(), 0, math.nan), moved))
+    is_lost = (scale == math.inf) & (steps > 0) & (torch.rand((), generator=generator) < 0.5)
+    result.copy_(torch.where(is_lost, torch.where(result.isnan(), 0, math.nan), moved))
 
 
 @dataclasses.dataclass

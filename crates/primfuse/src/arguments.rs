@@ -110,14 +110,18 @@ pub(crate) struct Footprint {
 }
 
 impl Layout {
-    /// The number of bytes from the first element to the end of the last.
     pub(crate) fn span(&self) -> usize {
-        if self.shape.contains(&0) {
-            return 0;
-        }
-        let last: i64 = self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride).sum();
-        (last as usize + 1) * self.dtype.bytes()
+        span(self.dtype, &self.shape, &self.strides)
     }
+}
+
+/// The number of bytes from a tensor's first element to the end of its last.
+pub fn span(dtype: DType, shape: &[i64], strides: &[i64]) -> usize {
+    if shape.contains(&0) {
+        return 0;
+    }
+    let last: i64 = shape.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum();
+    (last as usize + 1) * dtype.bytes()
 }
 
 pub(crate) fn fields(key: &[i64]) -> impl Iterator<Item = Field> {

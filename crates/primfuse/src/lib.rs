@@ -65,7 +65,7 @@ pub mod host {
     pub use primfuse_aten::{Base, Call, Graph, Refusal, Site, is_supported, operators};
     pub use primfuse_cpu::{Host, Pool};
 
-    pub use crate::arguments::{Arguments, Layout};
+    pub use crate::arguments::{Arguments, Layout, span};
     pub use crate::description::{Access, Kernel, Primitives};
     pub use crate::function::{Function, Tracing};
     pub use crate::pattern::Dynamic;

@@ -6,7 +6,7 @@ use primfuse_aten::{self as aten, Base, Site};
 use primfuse_cpu::{Host, Instance, Pool};
 use primfuse_ir::{DType, Result, Size};
 
-use crate::arguments::{Field, Footprint, Parameter, fields};
+use crate::arguments::{Field, Footprint, Parameter, fields, span};
 use crate::compiled::Compiled;
 use crate::host::{Arguments, Layout};
 use crate::{catch_panic, statistics};
@@ -140,7 +140,7 @@ fn footprints(compiled: &Compiled, key: &[i64]) -> Vec<Footprint> {
     let fields: Vec<Field> = fields(key).collect();
     let footprints = compiled.parameters.iter().enumerate().filter_map(|(number, parameter)| {
         let Field::Tensor { dtype, shape, strides } = fields[parameter.input].clone() else { return None };
-        let bytes = Layout { dtype, shape: key[shape].to_vec(), strides: key[strides].to_vec() }.span();
+        let bytes = span(dtype, &key[shape], &key[strides]);
         (bytes > 0).then_some(Footprint { parameter: number, bytes, written: parameter.written })
     });
     footprints.collect()

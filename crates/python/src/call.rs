@@ -19,7 +19,7 @@ pub struct Inputs<'py> {
     objects: Vec<Option<Bound<'py, PyAny>>>,
     /// The kernels use a copy of each lazily negated input.
     stand_ins: Vec<(usize, Bound<'py, PyAny>)>,
-    seed: Option<i64>,
+    pub seed: Option<i64>,
 }
 
 impl<'py> Inputs<'py> {

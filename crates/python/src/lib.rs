@@ -8,6 +8,7 @@ mod call;
 mod dlpack;
 mod errors;
 mod import;
+mod overlap;
 mod program;
 mod segment;
 mod signals;
@@ -22,6 +23,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::errors::{Mismatch, UnsupportedOperator};
+    #[pymodule_export]
+    use crate::overlap::Overlaps;
     #[pymodule_export]
     use crate::program::Program;
     #[pymodule_export]

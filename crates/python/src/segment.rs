@@ -59,16 +59,28 @@ impl Segment {
 
     /// Empties the list, so that each argument can be freed after its last use.
     fn __call__<'py>(&self, arguments: &Bound<'py, PyList>) -> PyResult<Bound<'py, PyAny>> {
+        self.call_with_seed(arguments, None).map(|(outputs, ..)| outputs)
+    }
+
+    /// Also gives whether it ran natively, and the seed that it used. It draws one if it needs to.
+    fn call_with_seed<'py>(
+        &self,
+        arguments: &Bound<'py, PyList>,
+        seed: Option<i64>,
+    ) -> PyResult<(Bound<'py, PyAny>, bool, Option<i64>)> {
         let py = arguments.py();
+        let in_pytorch =
+            |replacement: &Bound<'py, PyAny>| Ok((replacement.call1((arguments,))?, false, None));
         if let Some(replacement) = self.replacement.get() {
-            return replacement.bind(py).call1((arguments,));
+            return in_pytorch(replacement.bind(py));
         }
         let torch = Torch::get(py)?;
         let hand_back = |call: Option<usize>, reason: String| self.hand_back.bind(py).call1((call, reason));
         let mut inputs = match self.read(torch, arguments)? {
             Ok(inputs) => inputs,
-            Err(reason) => return hand_back(None, reason)?.call1((arguments,)),
+            Err(reason) => return in_pytorch(&hand_back(None, reason)?),
         };
+        inputs.seed = seed;
         loop {
             match self.function.prepare(&inputs.arguments) {
                 Ok(prepared) => {
@@ -81,15 +93,14 @@ impl Segment {
                     if let Some(watch) = &self.watch {
                         watch.record(&self.function, prepared, seconds);
                     }
-                    let Some(site) = site else { return Ok(outputs.into_any()) };
+                    let Some(site) = site else { return Ok((outputs.into_any(), true, inputs.seed)) };
                     inputs.push_measured(torch, site, &outputs)?;
                 }
                 Err(Refusal { call, error }) if error.kind == ErrorKind::Unsupported => {
                     drop(inputs);
                     let replacement = hand_back(call, error.message)?;
-                    let outputs = replacement.call1((arguments,))?;
-                    _ = self.replacement.set(replacement.unbind());
-                    return Ok(outputs);
+                    return in_pytorch(&replacement)
+                        .inspect(|_| _ = self.replacement.set(replacement.unbind()));
                 }
                 Err(refusal) => return Err(torch_exception(py, torch, refusal.error)),
             }
@@ -99,11 +110,6 @@ impl Segment {
     /// The plans that have run, if the segment is watched.
     fn plans(&self) -> Vec<Plan> {
         self.watch.as_ref().map(|watch| watch.plans().clone()).unwrap_or_default()
-    }
-
-    #[getter]
-    fn is_replaced(&self) -> bool {
-        self.replacement.get().is_some()
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -1,6 +1,5 @@
 """Runs a segment's nodes in eager PyTorch, on primfuse's random draws."""
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_map
 
 from primfuse import _fx
-from primfuse.conformance.case import Case
+from primfuse._torch_host import memory_of
 from primfuse.conformance.ties import Ties
 
 aten = torch.ops.aten
@@ -19,9 +18,13 @@ Values = dict[Node, Any]
 
 
 def copies(values: Sequence[Any], widen: bool = False) -> list[Any]:
-    """They share memory as the values do, or are in float64."""
-    plain = [own.detach().resolve_neg() if isinstance(own, Tensor) else own for own in values]
-    return list(Case(operator.call, tuple(plain), overlapping=True).arguments(widen)[0])
+    """They have the same strides, and with `widen` floats are float64."""
+    return [_copy(own.detach(), widen) if isinstance(own, Tensor) else own for own in values]
+
+
+def _copy(x: Tensor, widen: bool) -> Tensor:
+    dtype = torch.float64 if widen and x.is_floating_point() else x.dtype
+    return memory_of(x).to(dtype, copy=True).resolve_neg().as_strided(x.shape, x.stride())
 
 
 def is_primfuses_choice(node: Node) -> bool:

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx import Node
+from torch.utils._pytree import tree_map_only
 
 from primfuse import _fx
+from primfuse._torch_host import memory_of
 from primfuse._verify import eager
 
 _SCRIPT = '''"""primfuse and eager PyTorch {version} differ on this function."""
@@ -44,9 +46,18 @@ def write(nodes: Sequence[Node], outputs: Sequence[Node], values: Mapping[Node, 
     graph.output([copied[own] for own in outputs])
     function = graph.python_code("self").src.strip()
     path = Path(tempfile.mkdtemp(prefix="primfuse-mismatch-"), "reproduce.py")
-    torch.save([values[own] for own in inputs], path.with_name("arguments.pt"))
+    torch.save(
+        tree_map_only(torch.Tensor, _alone, [values[own] for own in inputs]), path.with_name("arguments.pt")
+    )
     text = _SCRIPT.format(
         version=torch.__version__, dtype=torch.get_default_dtype(), function=f"\n\n{function}\n"
     )
     path.write_text(text, encoding="utf-8")
     return path
+
+
+def _alone(x: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides, and nothing else of the storage."""
+    memory = torch.zeros_like(memory_of(x))
+    memory[torch.arange(len(memory)).as_strided(x.shape, x.stride())] = x
+    return memory.as_strided(x.shape, x.stride())

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only, tree_structure, tree
 
 from primfuse import _fx
 from primfuse._native import Mismatch, Segment
-from primfuse._split import Boxed, Region
+from primfuse._split import Region
 from primfuse._verify import eager, script
 from primfuse._verify.comparing import are_close, difference
 
@@ -20,33 +21,36 @@ from primfuse._verify.comparing import are_close, difference
 class Verified:
     """Is called as the segment is. `compile_region` gives a segment that is not verified."""
 
-    def __init__(self, region: Region, segment: Segment, compile_region: Callable[[Region], Boxed]) -> None:
+    def __init__(self, region: Region, segment: Segment, compile_region: Callable[[Region], Segment]) -> None:
         self.region, self._segment, self._compile_region = region, segment, compile_region
-        self._probes: dict[tuple[Node, ...], Boxed] = {}
+        self._probes: dict[tuple[Node, ...], Segment] = {}
+        self._compiling = threading.Lock()
 
     def __call__(self, arguments: list[Any]) -> Any:
-        given, seed = list(arguments), torch.get_rng_state()
-        with torch.no_grad():
-            # Only arguments that the segment can read are copied. It hands others to PyTorch.
-            call = _Call(self, eager.copies(given), seed) if all(map(_is_plain, given)) else None
-        outputs = self._segment(arguments)
-        if call is not None and not self._segment.is_replaced:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                call.check([*outputs, *given])
+        # The segment hands other arguments to PyTorch.
+        if not all(map(_is_plain, arguments)):
+            return self._segment(arguments)
+        given, before = list(arguments), eager.copies(arguments)
+        outputs, is_native, seed = self._segment.call_with_seed(arguments, None)
+        if is_native:
+            with torch.no_grad():
+                _Call(self, before, seed or 0).check([*outputs, *given])
         return outputs
 
-    def probe(self, nodes: tuple[Node, ...], arguments: list[Any]) -> eager.Values:
+    def probe(self, nodes: tuple[Node, ...], arguments: list[Any], seed: int) -> eager.Values:
         """The values of these nodes, from a segment that has no other outputs and writes to no input."""
-        structure = tree_structure([_example(node) for node in nodes])
-        if nodes not in self._probes:
-            scratch = fx.Graph()
-            outputs = tree_leaves([_opened(scratch, node, _example(node)) for node in nodes])
-            calls = [*(node for node in self.region.nodes if not _is_write(node)), *scratch.nodes]
-            self._probes[nodes] = self._compile_region(Region(self.region.inputs, calls, outputs))
-            # Otherwise they would stay among the users of the graph's nodes.
-            for node in reversed(list(scratch.nodes)):
-                scratch.erase_node(node)
-        return dict(zip(nodes, tree_unflatten(self._probes[nodes](arguments), structure), strict=True))
+        with self._compiling:
+            examples = [_example(node) for node in nodes]
+            if nodes not in self._probes:
+                scratch = fx.Graph()
+                outputs = tree_leaves([_opened(scratch, *pair) for pair in zip(nodes, examples, strict=True)])
+                calls = [*(node for node in self.region.nodes if not _is_write(node)), *scratch.nodes]
+                self._probes[nodes] = self._compile_region(Region(self.region.inputs, calls, outputs))
+                # Otherwise they would stay among the users of the graph's nodes.
+                for node in reversed(list(scratch.nodes)):
+                    scratch.erase_node(node)
+        values, *_ = self._probes[nodes].call_with_seed(arguments, seed)
+        return dict(zip(nodes, tree_unflatten(values, tree_structure(examples)), strict=True))
 
 
 def _example(node: Node) -> Any:
@@ -81,7 +85,7 @@ def _is_write(node: Node) -> bool:
 class _Call:
     """One call of the segment. Nothing writes to `arguments`, which are copies from before it."""
 
-    def __init__(self, segment: Verified, arguments: list[Any], seed: Tensor) -> None:
+    def __init__(self, segment: Verified, arguments: list[Any], seed: int) -> None:
         self._segment, self._region, self._arguments, self._seed = segment, segment.region, arguments, seed
         self._calls = [node for node in self._region.nodes if _fx.is_operator(node) and not _is_write(node)]
 
@@ -109,27 +113,26 @@ class _Call:
 
     def _check_fusion(self, apart: eager.Values, whole_fault: str) -> None:
         """The segment differs from its operators one by one, each of which is right."""
+        alone, is_magnified = dict(apart), False
         for node in self._calls:
-            fused = self._in_primfuse([node])[node]
-            if are_close(fused, apart[node]):
+            alone[node] = self._in_primfuse([node])[node]
+            if are_close(alone[node], apart[node]):
                 continue
+            # The order of a sum depends on what else is asked for, so the operands are found in each way.
             operands = [own for own in map(_fx.producer, node.all_input_nodes) if own in self._calls]
-            values = apart | self._in_primfuse([*operands, node])
-            eager.run([own for own in node.all_input_nodes if own.target is operator.getitem], values, {})
-            if fault := self._fault(node, fused, values):
-                self._fail(
-                    node, " when it is fused with the work before it", fault, self._leading_to([node]), apart
-                )
-            # Only the order of a sum differs, and this operator makes much of that.
-            return
-        nodes = self._leading_to(
-            [
-                own
-                for own in [*self._region.outputs, *filter(_is_write, self._region.nodes)]
-                if isinstance(own, Node)
-            ]
-        )
-        self._fail(nodes[-1], " or an operator before it, when all are fused,", whole_fault, nodes, apart)
+            items = [own for own in node.all_input_nodes if own.target is operator.getitem]
+            ways = (
+                eager.run(items, own, {}) for own in (alone, apart | self._in_primfuse([*operands, node]))
+            )
+            faults = [self._fault(node, alone[node], values) for values in ways]
+            if all(faults):
+                how = " when it is fused with the work before it"
+                self._fail(node, how, str(faults[-1]), self._leading_to([node]), apart)
+            is_magnified = True
+        if not is_magnified:
+            ends = [*self._region.outputs, *filter(_is_write, self._region.nodes)]
+            nodes = self._leading_to([own for own in ends if isinstance(own, Node)])
+            self._fail(nodes[-1], " or an operator before it, when all are fused,", whole_fault, nodes, apart)
 
     def _inputs(self, widen: bool = False) -> eager.Values:
         return dict(zip(self._region.inputs, eager.copies(self._arguments, widen), strict=True))
@@ -143,8 +146,9 @@ class _Call:
     def _in_primfuse(self, nodes: Sequence[Node]) -> eager.Values:
         """The values of the inputs and of these nodes."""
         values = self._inputs()
-        torch.set_rng_state(self._seed)
-        return values | (self._segment.probe(tuple(nodes), list(values.values())) if nodes else {})
+        return values | (
+            self._segment.probe(tuple(nodes), list(values.values()), self._seed) if nodes else {}
+        )
 
     def _fault(self, node: Node, ours: Any, values: Mapping[Node, Any]) -> str | None:
         operands = {own: values[own] for own in node.all_input_nodes}

@@ -89,15 +89,16 @@ impl Convolution {
         // Eager's own kernels look again, once gaps are closed. A weight of one column then has no format left.
         let is_column = || weight.numel().equals(weight.size(0)) && input.size(1).equals(1);
         let has_gaps = || !weight.layout().is_contiguous();
-        let is_plain = || self.rank() == 1 || input.layout().is_contiguous() && !is_so(input);
-        if is_column() && has_gaps() && is_plain() && !self.suits_onednn(input) {
+        let is_line_so = || Ok(input.layout().is_contiguous() && is_so(unsqueeze(input, 2)?));
+        let is_plain = || match self.rank() {
+            1 => is_line_so().map(|is_so| !is_so),
+            _ => Ok(input.layout().is_contiguous() && !is_so(input)),
+        };
+        if is_column() && has_gaps() && is_plain()? && !self.suits_onednn(input) {
             return Ok(false);
         }
         Ok(match self.rank() {
-            1 => {
-                is_so(unsqueeze(weight, 2)?)
-                    || (input.layout().is_contiguous() && is_so(unsqueeze(input, 2)?))
-            }
+            1 => is_so(unsqueeze(weight, 2)?) || is_line_so()?,
             rank => (is_so(input) || is_so(weight)) && (rank == 2 || self.suits_onednn(input)),
         })
     }

@@ -1,4 +1,4 @@
-"""How image operators are traced, where PyTorch's own rules will not do.
+"""How some operators are traced, where PyTorch's own rules will not do.
 
 Its Python dispatcher would turn interpolation into indexing and arithmetic that read other pixels than eager,
 round uint8 differently and have a slow backward, so those operators are kept whole. And several backwards
@@ -16,6 +16,8 @@ from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 
+from primfuse._unfolding import unfold_without_gaps
+
 _NEAREST = [f"{kind}{rank}d" for kind in ["upsample_nearest", "_upsample_nearest_exact"] for rank in "123"]
 _BLENDING = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
 _ANTIALIASED = [f"_upsample_{kind}2d_aa" for kind in ["bilinear", "bicubic", "lanczos"]]
@@ -23,7 +25,7 @@ _DECOMPOSING = [DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd]
 
 
 @contextlib.contextmanager
-def image_rules() -> Iterator[None]:
+def tracing_rules() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name in _NEAREST + _BLENDING:
             packet = getattr(torch.ops.aten, name)
@@ -42,6 +44,9 @@ def image_rules() -> Iterator[None]:
         stack.enter_context(_kernels(pooling, {DispatchKey.Meta: lambda _, x, *rest: x.new_empty(x.shape)}))
         affine = torch.ops.aten.affine_grid_generator_backward.default
         stack.enter_context(_kernels(affine, dict.fromkeys(_DECOMPOSING, _affine_gradient)))
+        stack.enter_context(
+            _kernels(torch.ops.aten.unfold.default, {DispatchKey.Autograd: unfold_without_gaps})
+        )
         yield
 
 
