@@ -8,14 +8,15 @@ READY := .venv/.ready
 LOCKED := $(BIN)/python -c 'import fcntl, subprocess, sys; lock = open(".venv/.lock", "w"); fcntl.flock(lock, fcntl.LOCK_EX); sys.exit(subprocess.call(sys.argv[1:]))'
 DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin develop --release --target-dir target
 
-# Eager's last digits depend on the instruction set, so it gets the same one everywhere.
+# The last digits depend on the instruction set, so all x86 processors use the same one. Rust's tests take each in turn.
 # Tracing with symbolic sizes asks SymPy the same questions again and again.
 JUDGED := ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 SYMPY_CACHE_SIZE=100000
+JUDGED += $(if $(filter x86_64,$(shell uname -m)),PRIMFUSE_ISA=avx2)
 CONFORMANCE := $(JUDGED) $(BIN)/python -m primfuse.conformance
 EXPORTED := --backend pt2 --dtypes float32 --checks values dynamic random
 MLIR := --backend mlir --dtypes float32 --checks values dynamic
 
-.PHONY: demo test test-upstream-mlir test-large random-programs conformance bench lint build
+.PHONY: demo test test-upstream-mlir test-emulated test-large random-programs conformance bench lint build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -30,6 +31,16 @@ test: build
 test-upstream-mlir: build
 	$(JUDGED) MLIR_TOOL=mlir $(BIN)/pytest --numprocesses auto tests/mlir
 	$(CONFORMANCE) $(MLIR) --cases 4 --share 1/16
+
+# This needs qemu-user, a cross compiler for the linking, and Rust's library for aarch64. See docs/processors.md.
+ARM := --package primfuse-cpu --target aarch64-unknown-linux-gnu
+ARM_CARGO ?= cargo
+test-emulated: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
+test-emulated: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = qemu-aarch64 -L /usr/aarch64-linux-gnu
+test-emulated:
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='qemu-x86_64 -cpu Nehalem' cargo test --workspace --test program calling
+	$(ARM_CARGO) clippy $(ARM) --all-targets -- --deny warnings
+	$(ARM_CARGO) test $(ARM) --test generated -- $(ARGS)
 
 # Tensors and files of many gigabytes, and installing from git.
 test-large: build

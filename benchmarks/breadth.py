@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import functools
 import json
-import os
 import statistics
 import sys
 import time
@@ -138,9 +137,6 @@ def main() -> None:
     parser.add_argument("--worst", type=int, default=15, help="how many entries to list")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every timing there")
     args = parser.parse_args()
-    # PyTorch reads these when it is imported.
-    if held := harness.held_to_avx2():
-        os.execve(sys.executable, sys.orig_argv, os.environ | held)
 
     warnings.simplefilter("ignore")
     timings: list[Timing] = []

@@ -27,12 +27,6 @@ ROUNDS = 5
 BURST_SECONDS = 0.1
 # Long enough for the last contender's threads to stop spinning.
 PAUSE_SECONDS = 0.05
-# primfuse's widest vectors are AVX2's.
-HELD_TO_AVX2 = {
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-}
 
 
 def argument_parser(
@@ -65,7 +59,7 @@ def started(contenders: Sequence[str], inductor_cache: Path | None) -> Iterator[
             own.mkdir(parents=True, exist_ok=True)
             # Inductor keeps precompiled headers in the temporary folder, wherever the rest of its cache is.
             settings = dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], str(own))
-            with mock.patch.dict(os.environ, settings | held_to_avx2()):
+            with mock.patch.dict(os.environ, settings):
                 processes[name] = stack.enter_context(
                     ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
                 )
@@ -73,20 +67,9 @@ def started(contenders: Sequence[str], inductor_cache: Path | None) -> Iterator[
         yield processes
 
 
-def held_to_avx2() -> dict[str, str]:
-    """What a new process needs in its environment, if this one uses wider vectors."""
-    return HELD_TO_AVX2 if _has_avx512() else {}
-
-
-def _has_avx512() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
 def print_machine() -> None:
     processor = torch.cpu.get_capabilities()["cpu_name"]
     print(f"{processor}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}.")
-    if _has_avx512():
-        print("This processor has AVX-512, and PyTorch was held to AVX2.")
 
 
 def main(

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -53,7 +54,7 @@ def test_the_summary(arguments):
         ("primitives", "= sqrt %"),
         ("loops", "for vector"),
         ("vectors", "Sqrt.F32"),
-        ("assembly", "vsqrtps ymm"),
+        ("assembly", "vsqrtps " if platform.machine() == "x86_64" else "fsqrt "),
     ],
 )
 def test_each_ir_comes_on_request(ir, shown):
@@ -68,8 +69,10 @@ def test_an_unknown_ir_is_refused():
 
 def test_the_work_before_a_measured_size_is_shown():
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        (graph,) = primfuse.explain(lambda x: x.nonzero() * 2, torch.tensor([0, 3, 4])).graphs
-    assert len(graph.segments) == 2
+        (graph,) = primfuse.explain(
+            lambda x: (torch.rand_like(x) < 0.5).nonzero() * 2, torch.ones(999), profile=True
+        ).graphs
+    assert len(graph.segments) == 3
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -105,10 +108,29 @@ def test_the_drawing_follows_results_through_a_fallback(arguments):
 
 
 def test_a_file_name_stays_text_in_the_drawing():
-    name, defined = "<script>&'.py", {}
+    name, defined = "<script>&'\x01.py", {}
     exec(compile("def f(x):\n    return x + 1", name, "exec"), defined)
     svg = ElementTree.fromstring(primfuse.explain(defined["f"], torch.ones(2)).svg())
-    assert svg.find(".//{*}title").text == f"add\n{name}:2"
+    assert svg.find(".//{*}title").text == "add\n<script>&'.py:2"
+
+
+def test_the_callers_autograd_graph_is_left_alone():
+    weight = leaf(4)
+    given, captured = weight.exp(), weight.tanh()
+    given.retain_grad()
+    primfuse.explain(lambda x: x.sin() * captured, given, backward=True, profile=True)
+    assert given.grad is None and weight.grad is None
+    (given + captured).sum().backward()
+    torch.testing.assert_close(weight.grad, given + 1 - captured.square())
+
+
+def test_a_module_that_is_compiled_in_place():
+    class Wave(torch.nn.Module):
+        def forward(self, x):
+            return x.sin()
+
+    (model := Wave()).compile(backend="primfuse")
+    assert [kernel.name for kernel in primfuse.explain(model, torch.ones(3)).kernels()] == ["sin"]
 
 
 def test_a_function_can_be_explained_many_times():

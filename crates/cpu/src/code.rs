@@ -8,27 +8,9 @@ use primfuse_ir::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
 use crate::vir::Function;
-use crate::{interpret, pool};
-
-/// The instructions that kernels are made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Isa {
-    /// With FMA and F16C.
-    Avx2,
-    /// An interpreter, which runs anywhere and gives the same results.
-    Portable,
-}
-
-impl Isa {
-    /// The fastest that this processor has.
-    pub fn best() -> Isa {
-        #[cfg(target_arch = "x86_64")]
-        if crate::x86::is_available() {
-            return Isa::Avx2;
-        }
-        Isa::Portable
-    }
-}
+use crate::{Isa, interpret, pool};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use crate::{machine, native};
 
 static GENERATED: AtomicU64 = AtomicU64::new(0);
 
@@ -39,7 +21,7 @@ pub fn kernels_generated() -> u64 {
 
 pub(crate) enum Code {
     Interpreted(Arc<Function>),
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     Native {
         pages: memmap2::Mmap,
         entry: usize,
@@ -82,18 +64,20 @@ impl Code {
     fn generate(function: &Arc<Function>, isa: Isa) -> Result<Code> {
         match isa {
             Isa::Portable => Ok(Code::Interpreted(function.clone())),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 if crate::x86::is_available() => {
-                let (bytes, entry) = crate::x86::emit(function)?;
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            _ if isa.is_available() => {
+                let (bytes, entry) = machine::emit(function)?;
                 let pages = memmap2::MmapMut::map_anon(bytes.len()).and_then(|mut pages| {
                     pages.copy_from_slice(&bytes);
                     pages.make_exec()
                 });
                 let failure =
                     |error| Error::new(ErrorKind::Runtime, format!("cannot map executable memory: {error}"));
-                Ok(Code::Native { pages: pages.map_err(failure)?, entry })
+                let pages = pages.map_err(failure)?;
+                native::publish(&pages);
+                Ok(Code::Native { pages, entry })
             }
-            Isa::Avx2 => Err(Error::new(ErrorKind::Runtime, "this processor lacks AVX2, FMA or F16C")),
+            _ => Err(Error::new(ErrorKind::Runtime, format!("this processor lacks {isa}"))),
         }
     }
 
@@ -101,7 +85,7 @@ impl Code {
     pub fn bytes(&self) -> Option<&[u8]> {
         match self {
             Code::Interpreted(_) => None,
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             Code::Native { pages, entry } => Some(&pages[*entry..]),
         }
     }
@@ -109,8 +93,8 @@ impl Code {
     pub fn disassembly(&self) -> String {
         match self {
             Code::Interpreted(_) => "interpreted\n".into(),
-            #[cfg(target_arch = "x86_64")]
-            Code::Native { pages, entry } => crate::x86::disassemble(pages, *entry),
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            Code::Native { pages, entry } => native::disassemble(pages, *entry),
         }
     }
 
@@ -120,11 +104,11 @@ impl Code {
         match self {
             // SAFETY: the caller's promise.
             Code::Interpreted(function) => unsafe { interpret::run(function, params) },
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             // SAFETY: the emitter made a function of this type for this processor. The rest is the caller's promise.
             Code::Native { pages, entry } => unsafe {
-                let function: extern "sysv64" fn(i64, i64, i64, i64) =
-                    std::mem::transmute(pages.as_ptr().add(*entry));
+                native::prepare_to_call(pages);
+                let function: native::Entry = std::mem::transmute(pages.as_ptr().add(*entry));
                 function(params[0], params[1], params[2], params[3]);
             },
         }

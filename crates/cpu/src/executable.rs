@@ -4,11 +4,12 @@
 use std::ptr;
 
 use primfuse_ir::{Error, ErrorKind, Program, Result, Size};
-use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan, Step};
+use primfuse_schedule::{Buffer, BufferId, Kernel, Place, Plan, Step, Target};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::code::{Code, Isa};
+use crate::Isa;
+use crate::code::Code;
 use crate::launch::{CompiledKernel, Launch};
 use crate::memory::{Memory, prefer_huge_pages};
 use crate::perf;
@@ -38,6 +39,7 @@ pub trait Host {
 
 pub struct Executable {
     plan: Plan,
+    isa: Isa,
     pub(crate) kernels: Vec<CompiledKernel>,
     /// For each routine, its inner plans.
     pub(crate) routines: Vec<Vec<Executable>>,
@@ -58,9 +60,15 @@ pub struct Instance {
 
 impl Executable {
     pub fn compile(program: &Program, isa: Isa) -> Result<Executable> {
+        Self::compile_for(program, isa, isa.target())
+    }
+
+    /// Only the interpreter takes vectors of another width than its own.
+    pub fn compile_for(program: &Program, isa: Isa, target: Target) -> Result<Executable> {
+        assert!(isa == Isa::Portable || target.lanes == isa.target().lanes);
         // Whatever is forked from here on is recognised.
         pool::is_forked();
-        Self::of_plan(primfuse_schedule::schedule(program), isa)
+        Self::of_plan(primfuse_schedule::schedule(program, target), isa)
     }
 
     pub(crate) fn of_plan(mut plan: Plan, isa: Isa) -> Result<Executable> {
@@ -91,11 +99,15 @@ impl Executable {
                 (_, Some(span)) => (0..2).for_each(|end| lifetimes[span[end]][end].push(BufferId(buffer))),
             }
         }
-        Ok(Executable { plan, kernels, routines, lifetimes, untouched })
+        Ok(Executable { plan, isa, kernels, routines, lifetimes, untouched })
     }
 
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.isa
     }
 
     /// The plan's guards have to hold for the symbols.

@@ -1,21 +1,28 @@
 //! Runs the vector IR on any processor. It also defines what an emitter's code has to compute.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use half::f16;
 
+#[cfg(feature = "recording")]
+use crate::recording;
 use crate::vir::{
-    Access, Condition, Format, Function, Inst, LANES, Lane, LaneOp, Op, Reg, Source, Vector, splat,
+    Access, Condition, Format, Function, Inst, Lane, LaneOp, MAX_WIDTH, Op, Reg, Source, Vector, splat,
 };
 
 /// # Safety
 /// The function's loads and stores must be valid for these parameters.
-pub(crate) unsafe fn run(function: &Function, params: [i64; Function::PARAMS]) {
+pub(crate) unsafe fn run(function: &Arc<Function>, params: [i64; Function::PARAMS]) {
+    #[cfg(feature = "recording")]
+    recording::begin(function, params);
     let initial = |source: &Source| match *source {
         Source::Computed(_) => Vector::default(),
         Source::Int(value) => from_int(value),
         Source::Vector(words) => words,
     };
-    let mut machine = Machine { registers: function.registers.iter().map(initial).collect() };
+    let mut machine =
+        Machine { width: function.width, registers: function.registers.iter().map(initial).collect() };
     machine.registers[..params.len()].copy_from_slice(&params.map(from_int));
     // SAFETY: the caller's promise.
     unsafe { machine.block(&function.body) }
@@ -23,6 +30,7 @@ pub(crate) unsafe fn run(function: &Function, params: [i64; Function::PARAMS]) {
 
 /// An integer lies in the first 8 bytes of its register.
 struct Machine {
+    width: usize,
     registers: Vec<Vector>,
 }
 
@@ -38,15 +46,21 @@ fn lane(vector: &Vector, wide: bool, lane: usize) -> u64 {
     }
 }
 
-fn from_lanes(wide: bool, bits: impl Fn(usize) -> u64) -> Vector {
-    let mut vector = Vector::default();
-    for (lane, words) in vector.chunks_mut(1 + usize::from(wide)).enumerate() {
-        words.copy_from_slice(&splat(bits(lane), wide)[..words.len()]);
-    }
-    vector
-}
-
 impl Machine {
+    /// The words past the width are zero.
+    fn vector(&self, wide: bool, bits: impl Fn(usize) -> u64) -> Vector {
+        let mut vector = Vector::default();
+        for (lane, words) in vector[..self.width].chunks_mut(1 + usize::from(wide)).enumerate() {
+            let bits = bits(lane);
+            words.copy_from_slice(&[bits as u32, (bits >> 32) as u32][..words.len()]);
+        }
+        vector
+    }
+
+    fn words(&self, word: impl Fn(usize) -> u32) -> Vector {
+        self.vector(false, |number| word(number).into())
+    }
+
     fn int(&self, reg: Reg) -> i64 {
         lane(&self.registers[reg.index()], true, 0) as i64
     }
@@ -55,7 +69,7 @@ impl Machine {
         match condition {
             Condition::Less(a, b) => self.int(a) < self.int(b),
             Condition::NotEqual(a, b) => self.int(a) != self.int(b),
-            Condition::Any(mask) => self.registers[mask.index()] != Vector::default(),
+            Condition::Any(mask) => self.registers[mask.index()][..self.width].iter().any(|&word| word != 0),
         }
     }
 
@@ -112,7 +126,7 @@ impl Machine {
     }
 
     /// The address of each element that an access touches, and the bytes in one.
-    fn elements(&self, access: Access, operands: &[Reg]) -> ([Option<*mut u8>; LANES], usize) {
+    fn elements(&self, access: Access, operands: &[Reg]) -> ([Option<*mut u8>; MAX_WIDTH], usize) {
         let offset =
             self.int(operands[1]).wrapping_mul(access.scale.into()).wrapping_add(access.displacement.into());
         let start: *mut u8 =
@@ -127,11 +141,21 @@ impl Machine {
             Format::Repeated { bytes } | Format::Int { bytes } => (bytes, &|lane| lane == 0),
         };
         let bytes = usize::from(bytes);
-        (std::array::from_fn(|lane| touches(lane).then(|| start.wrapping_add(lane * bytes))), bytes)
+        (
+            std::array::from_fn(|lane| {
+                (lane < self.width && touches(lane)).then(|| start.wrapping_add(lane * bytes))
+            }),
+            bytes,
+        )
     }
 
     unsafe fn load(&self, access: Access, operands: &[Reg]) -> Vector {
         let (addresses, bytes) = self.elements(access, operands);
+        #[cfg(feature = "recording")]
+        // SAFETY: the promise made to `run`.
+        unsafe {
+            recording::note(&addresses, bytes)
+        };
         let elements = addresses.map(|address| {
             let mut bits = [0; 8];
             if let Some(address) = address {
@@ -155,6 +179,11 @@ impl Machine {
 
     unsafe fn store(&self, access: Access, operands: &[Reg]) {
         let (addresses, bytes) = self.elements(access, operands);
+        #[cfg(feature = "recording")]
+        // SAFETY: the promise made to `run`.
+        unsafe {
+            recording::note(&addresses, bytes)
+        };
         let value = &self.registers[operands[2].index()];
         for (number, address) in addresses.into_iter().enumerate() {
             let Some(address) = address else { continue };
@@ -165,6 +194,11 @@ impl Machine {
             // SAFETY: the promise made to `run`.
             unsafe { address.copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), bytes) };
         }
+        #[cfg(feature = "recording")]
+        // SAFETY: the promise made to `run`.
+        unsafe {
+            recording::note(&addresses, bytes)
+        };
     }
 
     fn compute(&self, op: Op, operands: &[Reg]) -> Vector {
@@ -173,28 +207,28 @@ impl Machine {
         match op {
             Op::Int(op) => from_int(op.apply(self.int(operands[0]), self.int(operands[1]))),
             Op::Lanes(op, ty) => {
-                from_lanes(ty.is_wide(), |n| lane_op(op, ty, [a, b, c].map(|x| lane(x, ty.is_wide(), n))))
+                self.vector(ty.is_wide(), |n| lane_op(op, ty, [a, b, c].map(|x| lane(x, ty.is_wide(), n))))
             }
             Op::Convert { to } => a.map(|bits| {
                 convert(if to == Lane::I32 { Lane::F32 } else { Lane::I32 }, to, bits.into()) as u32
             }),
             Op::Widen { from, to, high } => {
-                from_lanes(true, |n| convert(from, to, a[n + usize::from(high) * LANES / 2].into()))
+                self.vector(true, |n| convert(from, to, a[n + usize::from(high) * self.width / 2].into()))
             }
-            Op::Narrow { from, to } => {
-                from_lanes(false, |n| convert(from, to, lane([a, b][n / (LANES / 2)], true, n % (LANES / 2))))
-            }
+            Op::Narrow { from, to } => self.vector(false, |n| {
+                convert(from, to, lane([a, b][n / (self.width / 2)], true, n % (self.width / 2)))
+            }),
             Op::HalfToFloat => a.map(half_to_float),
             Op::FloatToHalf => a.map(float_to_half),
-            Op::Permute => a.map(|index| b[index as usize % LANES]),
-            Op::Swap { bytes } => std::array::from_fn(|n| a[n ^ usize::from(bytes / 4)]),
-            Op::Interleave { wide, high } => from_lanes(wide, |n| {
+            Op::Permute => a.map(|index| b[index as usize % self.width]),
+            Op::Swap { bytes } => self.words(|n| a[n ^ usize::from(bytes / 4)]),
+            Op::Interleave { wide, high } => self.vector(wide, |n| {
                 let group = if wide { 2 } else { 4 };
                 lane([a, b][n % 2], wide, n - n % group + n % group / 2 + usize::from(high) * group / 2)
             }),
             Op::Blend { lanes } => std::array::from_fn(|n| if lanes >> n & 1 == 1 { b[n] } else { a[n] }),
             Op::JoinHalves => std::array::from_fn(|n| a[n] & 0xffff | b[n] & 0xffff_0000),
-            Op::Halve { bytes } => std::array::from_fn(|n| {
+            Op::Halve { bytes } => self.words(|n| {
                 let halve = |word: u32| if bytes == 1 { word & 0xff | word >> 8 & 0xff00 } else { word };
                 let (source, first) = ([a, b][n % 4 / 2], n / 4 * 4 + n % 2 * 2);
                 halve(source[first]) | halve(source[first + 1]) << 16

@@ -7,7 +7,7 @@ use std::{ptr, slice};
 use primfuse_ir::{DType, Error, ErrorKind, Result};
 use primfuse_schedule::{Kernel, Plan, Routine, RoutineKind};
 
-use crate::code::Isa;
+use crate::Isa;
 use crate::executable::{Executable, Host, Instance};
 use crate::pool::Pool;
 use crate::sort::{Key, sort_rows};

@@ -69,7 +69,8 @@ impl Compiled {
             });
         let mut results: Vec<_> = declared.collect();
         program.skip_final_reshapes();
-        let executable = Executable::compile(&program, Isa::best()).map_err(whole_graph)?;
+        let executable =
+            Isa::chosen().and_then(|isa| Executable::compile(&program, isa)).map_err(whole_graph)?;
         let parameters =
             (0..inputs.len()).filter(|&input| !matches!(inputs[input], Input::Int(_) | Input::Measured(..)));
         let parameters = parameters.enumerate().map(|(number, input)| Parameter {

@@ -97,6 +97,10 @@ impl Prepared {
         self.compiled.executable.plan().steps[step].name()
     }
 
+    pub fn instruction_set(&self) -> String {
+        self.compiled.executable.isa().to_string()
+    }
+
     pub fn vector_ir(&self) -> String {
         self.compiled.executable.vector_ir()
     }

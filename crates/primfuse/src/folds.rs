@@ -49,7 +49,7 @@ impl Folds {
             ));
         }
         let (folder, known) = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let (frozen, folds) = folder.freeze(program);
+        let (frozen, folds) = folder.freeze(program, Isa::chosen()?.target());
         let missing: Vec<&Fold> = folds.iter().filter(|fold| !known.contains_key(&fold.id)).collect();
         if !missing.is_empty() {
             known.extend(missing.iter().map(|fold| fold.id).zip(self.compute(program, &missing)?));
@@ -58,7 +58,7 @@ impl Folds {
     }
 
     fn compute(&self, program: &Program, folds: &[&Fold]) -> Result<Vec<Arc<Folded>>> {
-        let executable = Executable::compile(&folding(program, folds), Isa::best())?;
+        let executable = Executable::compile(&folding(program, folds), Isa::chosen()?)?;
         let instance = executable.instantiate(program.guards.hints())?;
         let allocate = |fold: &&Fold| {
             let bytes = fold.ty.numel().evaluate(&[]) as usize * fold.ty.dtype.bytes();

@@ -74,6 +74,10 @@ impl Plan {
         self.prepared.kernels().into_iter().map(kernel).collect()
     }
 
+    fn instruction_set(&self) -> String {
+        self.prepared.instruction_set()
+    }
+
     fn peak_bytes(&self) -> usize {
         self.prepared.peak_bytes()
     }

@@ -6,6 +6,8 @@
 use primfuse_ir::{Atom, Guards, Size, Symbol};
 use rustc_hash::FxHashMap;
 
+use crate::Target;
+
 pub(crate) type Axis = Symbol;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +27,7 @@ enum Kind {
 
 pub(crate) struct Axes {
     pub guards: Guards,
+    pub target: Target,
     /// For the program's symbols, and then for the axes.
     hints: Vec<i64>,
     axes: Vec<(Size, Kind)>,
@@ -33,10 +36,11 @@ pub(crate) struct Axes {
 }
 
 impl Axes {
-    pub fn new(guards: Guards) -> Self {
+    pub fn new(guards: Guards, target: Target) -> Self {
         Self {
             hints: guards.hints().to_vec(),
             guards,
+            target,
             axes: Vec::new(),
             defined: FxHashMap::default(),
             recent_splits: Vec::new(),

@@ -11,8 +11,8 @@
 //!
 //! Sorts, and branches and loops over whole tensors, pass through as `routine`s, and fuse with nothing.
 //!
-//! No pass knows an operator by name, an instruction set or the number of threads. A plan is valid wherever
-//! its guards hold, and every loop in it runs at least once.
+//! No pass knows an operator by name, an instruction set or the number of threads: of the processor, it has only
+//! a [`Target`]. A plan is valid wherever its guards hold, and every loop in it runs at least once.
 #![forbid(unsafe_code)]
 
 mod axes;
@@ -43,11 +43,18 @@ pub use plan::{
     Statement, Step,
 };
 use primfuse_ir::Program;
+pub use target::Target;
 
-pub fn schedule(program: &Program) -> Plan {
-    let mut axes = axes::Axes::new(program.guards.clone());
+pub fn schedule(program: &Program, target: Target) -> Plan {
+    let mut axes = axes::Axes::new(program.guards.clone(), target);
     let (stages, mut tensors) = lower::lower(program, &mut axes);
     let groups = fuse::fuse(stages, &tensors, &mut axes, program.inputs_overlap);
     let steps = tile::steps(&program.graph, groups, &mut tensors, &mut axes);
-    Plan { definitions: axes.definitions(), guards: axes.guards, buffers: tensors.into_buffers(), steps }
+    Plan {
+        definitions: axes.definitions(),
+        guards: axes.guards,
+        target,
+        buffers: tensors.into_buffers(),
+        steps,
+    }
 }

@@ -5,7 +5,6 @@ use primfuse_ir::Size;
 use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::stage::Tensors;
-use crate::target::LANES;
 use crate::{Address, Body, Combine, Jam, Loop, Nest, NestKind, Place, Sink, cost};
 
 /// Merging stops here, before the live values outnumber the registers by far.
@@ -163,7 +162,7 @@ pub(crate) fn coalesce(loops: &mut Vec<Loop>, body: &mut Body<Address>) {
 
 /// Vectorises the loop along which an element costs least, and moves it inward.
 fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
-    let arithmetic = cost::of_body(&nest.body);
+    let (arithmetic, lanes) = (cost::of_body(&nest.body), axes.target.lanes);
     let accumulators: i64 = nest.body.reductions().map(|reduction| reduction.inputs.len() as i64).sum();
     let is_ordered = nest.kind == NestKind::Ordered;
     let scan = nest.body.reductions().next().filter(|_| is_ordered).map(|reduction| &reduction.combine);
@@ -196,7 +195,7 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
         let combining = match scan {
             // Along the scan, each step also moves and blends its operands.
             Some(combine) if reduced => {
-                (cost::of_combine(combine) + 2 * accumulators) * if combine.is_exact() { 4 } else { LANES }
+                (cost::of_combine(combine) + 2 * accumulators) * if combine.is_exact() { 4 } else { lanes }
             }
             Some(combine) => cost::of_combine(combine),
             None => 0,
@@ -207,9 +206,9 @@ fn choose_vector_axis(nest: &mut Nest, tensors: &Tensors, axes: &mut Axes) {
         // A guard keeps code that was made for a short axis from being used for a long one.
         let is_long = axes.is_guardable(&own.extent)
             && own.extent.as_const().is_none()
-            && !axes.guards.less(&own.extent, LANES);
-        let extent = axes.hint(&own.extent).max(if is_long { LANES * LANES } else { 1 });
-        let vectors = (extent + LANES - 1) / LANES;
+            && !axes.guards.less(&own.extent, lanes);
+        let extent = axes.hint(&own.extent).max(if is_long { lanes * lanes } else { 1 });
+        let vectors = (extent + lanes - 1) / lanes;
         (vectors as f64 * for_vector as f64
             + if reduced && !is_ordered { (accumulators * ACROSS_LANES) as f64 } else { 0.0 })
             / extent as f64
@@ -246,7 +245,7 @@ fn jam_short_rows(nest: &mut Nest, axes: &Axes) -> bool {
     };
     let is_short = nest.kind == NestKind::Free
         && nest.body.reductions().next().is_none()
-        && axes.hint(&across.extent) >= LANES
+        && axes.hint(&across.extent) >= axes.target.lanes
         && cost::of_body(&nest.body) * length <= MAX_JAMMED_COST
         && nest
             .body

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use primfuse_ir::{DType, Guards, Origin, Size, Symbol};
 
-use crate::Body;
+use crate::{Body, Target};
 
 /// Steps that run one after the other.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The program's guards, and what scheduling assumed.
     pub guards: Guards,
+    pub target: Target,
     /// Further symbols that are the same throughout a call, in order.
     pub definitions: Vec<(Symbol, Size)>,
     pub buffers: Vec<Buffer>,

@@ -17,13 +17,14 @@ pub(crate) fn routine(
     let writes: Vec<BufferId> = stage.body.stores().map(|element| element.buffer).collect();
     let strides = |buffer: &BufferId| tensors[*buffer].strides.clone();
     let mut plan = |region: usize, inputs: &[BufferId], destinations: Vec<Destination>| {
-        let plan = schedule(&Program {
+        let program = Program {
             graph: graph.close(&node.regions, region),
             guards: axes.guards.clone(),
             input_strides: inputs.iter().map(strides).collect(),
             destinations,
             inputs_overlap: false,
-        });
+        };
+        let plan = schedule(&program, axes.target);
         axes.guards = plan.guards.clone();
         plan
     };

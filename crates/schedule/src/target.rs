@@ -1,7 +1,28 @@
-//! What scheduling assumes of the processor.
+//! What scheduling knows of the processor.
 
-/// Elements in a vector of the loop IR. With 64-bit elements, a vector takes two registers.
-pub(crate) const LANES: i64 = 8;
-pub(crate) const REGISTERS: i64 = 16;
-/// How many bytes a kernel may expect to keep in the second-level cache, beside what it streams through it.
-pub(crate) const RESIDENT_BYTES: i64 = 384 * 1024;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// Elements in a vector of the loop IR: 4, 8 or 16. With 64-bit elements, a vector takes two registers.
+    pub lanes: i64,
+    /// How many vector registers there are.
+    pub registers: i64,
+    /// Of one core's second-level cache.
+    pub cache_bytes: i64,
+}
+
+impl Target {
+    /// How many bytes a kernel may expect to keep in that cache, beside what it streams through it.
+    pub(crate) fn resident_bytes(self) -> i64 {
+        self.cache_bytes / 4 * 3
+    }
+
+    /// The columns of the usual register tile, whose six rows take three quarters of the registers.
+    pub(crate) fn panel(self) -> i64 {
+        self.lanes * self.registers / 8
+    }
+
+    /// The length, filled up to whole vectors.
+    pub(crate) fn padded(self, length: i64) -> i64 {
+        (length + self.lanes - 1) / self.lanes * self.lanes
+    }
+}

@@ -31,7 +31,8 @@ fn plan(overwritten: Option<usize>, build: impl FnOnce() -> Value) -> String {
     let fresh = Destination::Fresh { strides: strides(&graph.body.results[0]) };
     let destinations = vec![overwritten.map_or(fresh, Destination::Input)];
     let program = Program { graph, guards, input_strides, destinations, inputs_overlap: false };
-    primfuse_schedule::schedule(&program).to_string()
+    let target = primfuse_schedule::Target { lanes: 8, registers: 16, cache_bytes: 512 * 1024 };
+    primfuse_schedule::schedule(&program, target).to_string()
 }
 
 fn softmax(x: Value) -> Value {

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from primfuse._explain.parts import Fallback, Graph, Kernel
-
-Step = Kernel | Fallback
+from primfuse._explain.parts import Fallback, Graph, Kernel, Step
 
 _COLUMNS = 44
 _CHARACTER, _LINE, _PADDING, _GAP = 7.3, 15, 8, 28
@@ -99,7 +97,9 @@ def _arrow(svg: Element, start: _Box, end: _Box) -> None:
 def _box(svg: Element, step: Step, box: _Box, slowest: float) -> None:
     """Slower kernels are redder, and fallbacks are grey."""
     group = _add(svg, "g")
-    _add(group, "title").text = "\n".join([step.name, *step.sources])
+    _add(group, "title").text = "\n".join(
+        "".join(filter(str.isprintable, own)) for own in [step.name, *step.sources]
+    )
     heat = (step.seconds or 0) / slowest if isinstance(step, Kernel) and slowest else 0
     fill = (
         "gainsboro"

@@ -2,24 +2,23 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.utils import graph_break_reasons
+from torch.autograd.graph import GradientEdge
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from primfuse import _fx, _native
 from primfuse._backend import Options, compile_module
-from primfuse._explain.parts import Break, Buffer, Fallback, Graph, Kernel, Segment
+from primfuse._explain.parts import Break, Buffer, Fallback, Graph, Kernel, Segment, Step
 from primfuse._explain.report import Explanation
 from primfuse._lowering import Lowering
 from primfuse._split import Region
 
 _PROFILED_CALLS = 9
-
-Step = Kernel | Fallback
 
 
 def explain(
@@ -47,27 +46,47 @@ def explain(
 
     # Isolated, it does not use up the recompilations that Dynamo allows the function.
     settings: dict[str, Any] = {"backend": backend, "dynamic": dynamic, "isolate_recompiles": True}
-    compiled, earlier_breaks = torch.compile(function, **settings), len(graph_break_reasons)
-    for _ in range(1 + _PROFILED_CALLS * profile):
-        outputs = compiled(*args, **kwargs)
+    # A module that is compiled in place would run the code that it has.
+    is_compiled = getattr(function, "_compiled_call_impl", None) is not None
+    compiled = torch.compile(function._call_impl if is_compiled else function, **settings)  # type: ignore[attr-defined]
+    earlier_breaks = len(graph_break_reasons)
+
+    def call() -> None:
+        first_node = torch._C._autograd._get_sequence_nr()
+        given = tree_map_only(torch.Tensor, _without_history, (args, kwargs)) if backward else (args, kwargs)
+        outputs = compiled(*given[0], **given[1])
         if backward:
-            _differentiate(outputs)
-    graphs = (_graph(kind, own, profile) for kind, own in lowerings if backward or kind == "forward")
-    return Explanation(tuple(graphs), tuple(dict.fromkeys(map(_break, graph_break_reasons[earlier_breaks:]))))
+            _differentiate(outputs, first_node)
+
+    call()
+    # Sizes that depend on random numbers would bring further plans.
+    counts = {segment: len(segment.plans()) for _, own in lowerings for _, segment in own.segments}
+    shown = [(kind, own) for kind, own in lowerings if backward or kind == "forward"]
+    for _ in range(_PROFILED_CALLS * profile):
+        call()
+    breaks = tuple(dict.fromkeys(map(_break, graph_break_reasons[earlier_breaks:])))
+    return Explanation(tuple(_graph(kind, own, counts, profile) for kind, own in shown), breaks)
 
 
-def _differentiate(outputs: Any) -> None:
+def _without_history(x: torch.Tensor) -> torch.Tensor:
+    return x if x.grad_fn is None else x.detach().requires_grad_().clone()
+
+
+def _differentiate(outputs: Any, first_node: int) -> None:
+    """It stops at leaves, and at the nodes of autograd that were there before `first_node`."""
     roots = [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, torch.Tensor) and leaf.grad_fn]
-    if not roots:
-        raise ValueError("backward=True needs an output that requires a gradient")
-    steps: list[Any] = [root.grad_fn for root in roots]
-    seen = set(steps)
-    for step in steps:
-        earlier = {own for own, _ in step.next_functions if own is not None} - seen
+    edges: list[Any] = [(root.grad_fn, root.output_nr) for root in roots]
+    seen, ends = set(edges), []
+    for node, number in edges:
+        if hasattr(node, "variable") or node._sequence_nr() < first_node:
+            ends.append(GradientEdge(node, number))
+            continue
+        earlier = {own for own in node.next_functions if own[0] is not None} - seen
         seen |= earlier
-        steps += earlier
-    leaves = [step.variable for step in steps if hasattr(step, "variable")]
-    torch.autograd.grad(roots, leaves, [torch.ones_like(root) for root in roots], allow_unused=True)
+        edges += earlier
+    if not ends:
+        raise ValueError("backward=True needs an output that requires a gradient")
+    torch.autograd.grad(roots, ends, [torch.ones_like(root) for root in roots], allow_unused=True)
 
 
 def _break(reason: Any) -> Break:
@@ -75,12 +94,14 @@ def _break(reason: Any) -> Break:
     return Break(reason.reason.strip().partition("\n")[0], frames[-1] if frames else None)
 
 
-def _graph(kind: str, lowering: Lowering, profile: bool) -> Graph:
+def _graph(kind: str, lowering: Lowering, counts: Mapping[_native.Segment, int], profile: bool) -> Graph:
     flow, segments = _Flow(), []
     for region, native in sorted(lowering.segments, key=lambda own: own[0].nodes[-1:]):
-        for plan in native.plans():
+        for plan in native.plans()[: counts.get(native, 0)]:
             kernels = tuple(_kernels(region, plan, profile, flow))
-            segments.append(Segment(kernels, plan.primitives(), plan.peak_bytes(), plan.text))
+            segments.append(
+                Segment(plan.instruction_set(), kernels, plan.primitives(), plan.peak_bytes(), plan.text)
+            )
     calls = list(filter(_fx.is_operator, lowering.graph.nodes))
     for node in calls:
         if node in lowering.fallback_nodes:

@@ -53,10 +53,14 @@ class Fallback:
     sources: tuple[str, ...]
 
 
+Step = Kernel | Fallback
+
+
 @dataclass(frozen=True)
 class Segment:
     """A run of native kernels."""
 
+    instruction_set: str
     kernels: tuple[Kernel, ...]
     primitives: Mapping[str, int]
     """How often each occurs."""
@@ -75,7 +79,7 @@ class Graph:
     segments: tuple[Segment, ...]
     fallbacks: tuple[str, ...]
     """The operators that PyTorch computes."""
-    needs: Mapping[Kernel | Fallback, tuple[Kernel | Fallback, ...]] = field(repr=False)
+    needs: Mapping[Step, tuple[Step, ...]] = field(repr=False)
     """For each step, those whose results it reads."""
     aten: str = field(repr=False)
     """The graph as Python."""

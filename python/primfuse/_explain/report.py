@@ -52,7 +52,7 @@ def _graph(graph: Graph, irs: Collection[str]) -> Iterator[str]:
     if "aten" in irs:
         yield _section("aten", graph.aten)
     for number, segment in enumerate(graph.segments):
-        yield _section(f"segment {number}", "\n".join(_segment(segment, irs)))
+        yield _section(f"segment {number}, in {segment.instruction_set}", "\n".join(_segment(segment, irs)))
 
 
 def _segment(segment: Segment, irs: Collection[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ use super::index::{Pointer, Progression};
 use super::pack::Pack;
 use super::{HEADER, Vectorizer};
 use crate::memory::CACHE_LINE;
-use crate::vir::{Format, IntOp, LANES, Lane, LaneOp, Op, Reg, VECTOR_BYTES, word_mask};
+use crate::vir::{Format, IntOp, Lane, LaneOp, Op, Reg};
 
 pub(super) fn contiguous_format(dtype: DType) -> Format {
     match dtype.bytes() {
@@ -39,7 +39,7 @@ impl Vectorizer<'_> {
     /// The address of each register of a contiguous value.
     fn vector_pointers(&mut self, first: Pointer, dtype: DType) -> Vec<Pointer> {
         let (count, bytes) =
-            (self.step.vectors * lane_bytes(dtype) / 4, VECTOR_BYTES * dtype.bytes() / lane_bytes(dtype));
+            (self.step.vectors * lane_bytes(dtype) / 4, 4 * self.width * dtype.bytes() / lane_bytes(dtype));
         (0..count).map(|reg| self.displaced(first, (reg * bytes) as i64)).collect()
     }
 
@@ -47,17 +47,17 @@ impl Vectorizer<'_> {
     pub(super) fn lane_pointers(&mut self, address: &Address, stride: &Size, dtype: DType) -> Vec<Pointer> {
         let (first, step) = (self.pointer(address), self.size(&(stride * dtype.bytes() as i64)));
         let count = match self.step.active.map(|active| (active, self.b.as_int(active))) {
-            None => self.step.vectors * LANES,
+            None => self.step.vectors * self.width,
             Some((_, Some(active))) => active as usize,
             Some((active, None)) => {
-                let last = self.b.add_int(active, -1);
+                let (last, count) = (self.b.add_int(active, -1), self.width - 1);
                 let pointer = |lane: usize| {
                     let lane = self.b.int(lane as i64);
                     let lane = self.b.int_op(IntOp::Min, lane, last);
                     let bytes = self.b.int_op(IntOp::Mul, lane, step);
                     self.advanced(first, bytes)
                 };
-                return (0..LANES - 1).map(pointer).collect();
+                return (0..count).map(pointer).collect();
             }
         };
         std::iter::successors(Some(first), |&pointer| Some(self.advanced(pointer, step)))
@@ -131,7 +131,7 @@ impl Vectorizer<'_> {
         let bytes = match self.progression(&address.offset) {
             Progression::Uniform => 1,
             Progression::Linear(stride) if stride == Size::ONE => {
-                self.step.vectors * LANES * self.plan.buffers[address.buffer.0].dtype.bytes()
+                self.step.vectors * self.width * self.plan.buffers[address.buffer.0].dtype.bytes()
             }
             _ => return,
         };
@@ -145,27 +145,25 @@ impl Vectorizer<'_> {
     /// Loads elements that lie close together as whole vectors, none of which reaches past the outermost lanes.
     fn load_nearby(&mut self, address: &Address, stride: &Size, dtype: DType) -> Option<Pack> {
         let words = lane_bytes(dtype) / 4;
-        let lanes = (LANES / words) as i64;
+        let (width, lanes) = (self.width as i64, (self.width / words) as i64);
         let is_short = |stride: &i64| stride.abs() <= Nest::SHORT_STRIDE.min(lanes / 2);
         let stride = stride.as_const().filter(is_short).filter(|_| self.step.active.is_none())?;
         let (first, reach) = (self.pointer(address), (lanes - 1) * stride);
         let regs = 0..(self.step.vectors * words) as i64;
         let load = |reg: i64| {
-            let pick = |window: i64| {
+            let pick = |all: Option<Reg>, window: i64| {
                 let start = reach.min(0) + (window * lanes).min(reach.abs() + 1 - lanes);
                 let pointer = self.displaced(first, (reg * lanes * stride + start) * dtype.bytes() as i64);
                 let source = |word: usize| {
                     ((word / words) as i64 * stride - start) * words as i64 + (word % words) as i64
                 };
-                let order = self.b.vector(std::array::from_fn(|word| source(word) as u32 % LANES as u32));
                 let loaded = self.read(pointer, contiguous_format(dtype), &[]);
-                let held = word_mask(|word| (0..LANES as i64).contains(&source(word)));
-                (self.b.pure(Op::Permute, &[order, loaded]), held)
+                let picked = self.b.permute(loaded, |word| source(word).rem_euclid(width) as usize);
+                Some(all.map_or(picked, |all| {
+                    self.b.blend(all, picked, |word| (0..width).contains(&source(word)))
+                }))
             };
-            let picks: Vec<(Reg, u8)> = (0..=reach.abs() / lanes).map(pick).collect();
-            picks[1..]
-                .iter()
-                .fold(picks[0].0, |all, &(more, lanes)| self.b.pure(Op::Blend { lanes }, &[all, more]))
+            (0..=reach.abs() / lanes).fold(None, pick).expect("a window")
         };
         Some(Pack::new(dtype, regs.map(load).collect()))
     }
@@ -178,6 +176,7 @@ impl Vectorizer<'_> {
         used.retain(|&(symbol, _)| address.offset.mentions(symbol));
         let staged: Vec<i64> =
             used.iter().enumerate().map(|(slot, (_, value))| self.stage(slot + 1, value)).collect();
+        let lanes = 0..self.width as i64;
         let pointer = |lane: i64| {
             for (&(symbol, _), start) in used.iter().zip(&staged) {
                 let pointer = self.pointer_at(self.scratch, start + 8 * lane);
@@ -186,19 +185,19 @@ impl Vectorizer<'_> {
             }
             self.pointer(&Address { offset: &address.offset + &stride * lane, ..*address })
         };
-        Some((0..LANES as i64).map(pointer).collect())
+        Some(lanes.map(pointer).collect())
     }
 
     /// Loads each lane from an address of its own.
     fn blend(&mut self, lanes: &[Pointer], dtype: DType) -> Pack {
         let words = lane_bytes(dtype) / 4;
         let mut regs = Vec::new();
-        for lanes in lanes.chunks(LANES / words) {
+        for lanes in lanes.chunks(self.width / words) {
             let format = Format::Repeated { bytes: dtype.bytes() as u8 };
             let mut reg = self.read(lanes[0], format, &[]);
             for (lane, &pointer) in lanes.iter().enumerate().skip(1) {
                 let element = self.read(pointer, format, &[]);
-                reg = self.b.pure(Op::Blend { lanes: ((1 << words) - 1) << (lane * words) }, &[reg, element]);
+                reg = self.b.blend(reg, element, |word| word / words == lane);
             }
             regs.push(reg);
         }
@@ -298,14 +297,14 @@ impl Vectorizer<'_> {
         for bytes in [2, 1].into_iter().take(regs.len() / 2) {
             halved = halved.chunks(2).map(|pair| self.b.pure(Op::Halve { bytes }, pair)).collect();
         }
-        let order =
-            self.b.vector(if regs.len() == 2 { [0, 1, 4, 5, 2, 3, 6, 7] } else { [0, 4, 1, 5, 2, 6, 3, 7] });
-        self.b.pure(Op::Permute, &[order, halved[0]])
+        // Each 16 bytes now hold a run of words from every register.
+        let (from_each, run) = (self.width / regs.len(), 4 / regs.len());
+        self.b.permute(halved[0], |word| word % from_each / run * 4 + word / from_each * run + word % run)
     }
 
     /// Where in the scratch the value with this number is staged.
     fn staging_slot(&mut self, slot: usize) -> i64 {
-        let bytes = 2 * self.step.vectors * VECTOR_BYTES;
+        let bytes = 2 * self.step.vectors * 4 * self.width;
         self.reserved = self.reserved.max(HEADER + (slot + 1) * bytes);
         (HEADER + slot * bytes) as i64
     }
@@ -314,7 +313,7 @@ impl Vectorizer<'_> {
     pub(super) fn stage(&mut self, slot: usize, value: &Pack) -> i64 {
         let start = self.staging_slot(slot);
         for (number, &reg) in value.regs.iter().enumerate() {
-            let pointer = self.pointer_at(self.scratch, start + (number * VECTOR_BYTES) as i64);
+            let pointer = self.pointer_at(self.scratch, start + (number * 4 * self.width) as i64);
             self.write(pointer, Format::Whole, &[reg]);
         }
         start
@@ -324,7 +323,7 @@ impl Vectorizer<'_> {
     pub(super) fn unstage(&mut self, start: i64, dtype: DType) -> Pack {
         let count = self.step.vectors * lane_bytes(dtype) / 4;
         let read = |reg: usize| {
-            let pointer = self.pointer_at(self.scratch, start + (reg * VECTOR_BYTES) as i64);
+            let pointer = self.pointer_at(self.scratch, start + (reg * 4 * self.width) as i64);
             self.read_again(pointer, Format::Whole)
         };
         Pack::new(dtype, (0..count).map(read).collect())
@@ -337,7 +336,7 @@ impl Vectorizer<'_> {
         let staged: Vec<i64> =
             lane_symbols.iter().enumerate().map(|(slot, (_, value))| self.stage(slot + 1, value)).collect();
         let (first, zero) = (self.symbols[&counter], self.b.int(0));
-        let count = self.step.active.unwrap_or_else(|| self.b.int((self.step.vectors * LANES) as i64));
+        let count = self.step.active.unwrap_or_else(|| self.b.int((self.step.vectors * self.width) as i64));
         self.count(zero, count, 1, Vec::new(), |this, lane, _| {
             this.symbols.insert(counter, this.b.int_op(IntOp::Add, first, lane));
             for (&(symbol, _), &start) in lane_symbols.iter().zip(&staged) {

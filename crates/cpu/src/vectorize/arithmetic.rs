@@ -4,7 +4,7 @@ use primfuse_ir::{Binary, Comparison, DType, Elementwise, Literal, Unary};
 
 use super::Vectorizer;
 use super::pack::Pack;
-use crate::vir::{LANES, Lane, LaneOp, Op};
+use crate::vir::{Lane, LaneOp, Op};
 
 fn sign_bit(pack: &Pack) -> u64 {
     if pack.wide { 1 << 63 } else { 1 << 31 }
@@ -188,12 +188,14 @@ impl Vectorizer<'_> {
         let high = words(32);
         let (low, high) = (self.convert(&low, DType::I64), self.convert(&high, DType::I64));
         let high = self.with_bits(LaneOp::ShiftLeft, &high, 32);
-        self.each(Op::Blend { lanes: 0b1010_1010 }, &[&low, &high]).retyped(dtype)
+        let joined =
+            low.regs.iter().zip(high.regs).map(|(&low, high)| self.b.blend(low, high, |word| word % 2 == 1));
+        Pack::new(dtype, joined.collect())
     }
 
     fn lookup_words(&mut self, table: &[u32], index: &Pack) -> Pack {
-        if table.len() <= LANES {
-            let table = self.b.vector(std::array::from_fn(|lane| table[lane % table.len()]));
+        if table.len() <= self.width {
+            let table = self.b.vector(|lane| table[lane % table.len()]);
             return self.each(Op::Permute, &[index, &index.with(vec![table; index.regs.len()])]);
         }
         let (low, high) = table.split_at(table.len() / 2);

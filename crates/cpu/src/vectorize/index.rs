@@ -5,7 +5,7 @@ use primfuse_schedule::{Address, Place};
 
 use super::pack::Pack;
 use super::{Argument, Vectorizer};
-use crate::vir::{Access, Format, IntOp, LANES, Lane, LaneOp, Op, Reg};
+use crate::vir::{Access, Format, IntOp, Lane, LaneOp, Op, Reg};
 
 /// The address `base + index * scale + displacement`.
 #[derive(Clone, Copy)]
@@ -192,7 +192,7 @@ impl Vectorizer<'_> {
         let (parts, vectors) = (dtype.bytes() / 4, self.step.vectors);
         let word =
             |word: usize| (((word / parts) as i64).wrapping_mul(stride) >> (32 * (word % parts))) as u32;
-        let vector = |reg: usize| self.b.vector(std::array::from_fn(|lane| word(reg * LANES + lane)));
+        let vector = |reg: usize| self.b.vector(|lane| word(reg * self.width + lane));
         Pack::new(dtype, (0..vectors * parts).map(vector).collect())
     }
 
@@ -224,7 +224,7 @@ impl Vectorizer<'_> {
             Some(count) => {
                 let word =
                     |word: usize| 0u32.wrapping_sub(u32::from(((word / lanes.parts()) as i64) < count));
-                let vector = |reg: usize| self.b.vector(std::array::from_fn(|lane| word(reg * LANES + lane)));
+                let vector = |reg: usize| self.b.vector(|lane| word(reg * self.width + lane));
                 lanes.with((0..lanes.parts()).map(vector).collect())
             }
             None => {

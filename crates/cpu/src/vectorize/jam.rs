@@ -8,7 +8,7 @@ use primfuse_schedule::{Address, Jam, Loop, Nest};
 use super::Vectorizer;
 use super::access::contiguous_format;
 use super::pack::Pack;
-use crate::vir::{Format, IntOp, LANES, LaneOp, Op, Reg, word_mask};
+use crate::vir::{Format, IntOp, LaneOp, Op, Reg};
 
 pub(super) struct OpenJam {
     counter: Symbol,
@@ -138,15 +138,15 @@ impl Vectorizer<'_> {
             self.pointer(&Address { offset: &address.offset + 1 - copies.len() as i64, ..*address }),
             value.parts(),
         );
+        let width = self.width;
         for reg in 0..copies.len() * parts {
-            let element = |word: usize| (reg * LANES + word) / parts;
+            let element = |word: usize| (reg * width + word) / parts;
             let source = |word: usize| element(word) / copies.len() * parts + word % parts;
-            let order = self.b.vector(std::array::from_fn(|word| (source(word) % LANES) as u32));
             let mut joined = None;
             for (number, copy) in copies.iter().enumerate() {
-                let lanes = word_mask(|word| element(word) % copies.len() == number);
-                let part = self.b.pure(Op::Permute, &[order, copy.regs[source(0) / LANES]]);
-                joined = Some(joined.map_or(part, |all| self.b.pure(Op::Blend { lanes }, &[all, part])));
+                let part = self.b.permute(copy.regs[source(0) / width], source);
+                let is_taken = |word| element(word) % copies.len() == number;
+                joined = Some(joined.map_or(part, |all| self.b.blend(all, part, is_taken)));
             }
             let pointer = self.displaced(first, (element(0) * value.dtype.bytes()) as i64);
             self.write(pointer, contiguous_format(value.dtype), &[joined.expect("a copy")]);
@@ -168,17 +168,21 @@ impl Vectorizer<'_> {
             stride,
             dtype,
         );
-        rows.resize(self.step.vectors * LANES, rows[0]);
+        rows.resize(self.step.vectors * self.width, rows[0]);
         let wide = dtype.bytes() == 8;
-        let (in_half, word) = (if wide { 2 } else { 4 }, column * dtype.bytes() / 4);
+        let (in_block, word) = (if wide { 2 } else { 4 }, column * dtype.bytes() / 4);
         let mut regs = Vec::new();
-        for rows in rows.chunks(2 * in_half) {
-            let join = |row: usize| {
-                let halves = [row, row + in_half]
-                    .map(|row| self.read(rows[row], Format::Repeated { bytes: Jam::BLOCK_ROW as u8 }, &[]));
-                self.b.pure(Op::Blend { lanes: 0xf0 }, &halves)
+        for rows in rows.chunks(self.width / 4 * in_block) {
+            // Each 16 bytes of a register come from a row of their own.
+            let join = |first: usize| {
+                let blocks = rows[first..].iter().step_by(in_block).enumerate();
+                let joined = blocks.fold(None, |all, (number, &row)| {
+                    let block = self.read(row, Format::Repeated { bytes: Jam::BLOCK_ROW as u8 }, &[]);
+                    Some(all.map_or(block, |all| self.b.blend(all, block, |word| word / 4 == number)))
+                });
+                joined.expect("a row")
             };
-            let mut joined: Vec<Reg> = (0..in_half).map(join).collect();
+            let mut joined: Vec<Reg> = (0..in_block).map(join).collect();
             if !wide {
                 joined = joined
                     .chunks(2)

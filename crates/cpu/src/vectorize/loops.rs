@@ -5,7 +5,7 @@ use primfuse_schedule::Loop;
 
 use super::pack::{Pack, registers, regroup};
 use super::{Step, Vectorizer};
-use crate::vir::{Condition, IntOp, LANES, Op, Reg};
+use crate::vir::{Condition, IntOp, Op, Reg};
 
 impl Vectorizer<'_> {
     /// A loop from `first` up to `end`, which is greater. It carries the state through `body`.
@@ -86,11 +86,12 @@ impl Vectorizer<'_> {
         merge: impl Fn(&mut Self, &[Pack], &[Pack]) -> Vec<Pack>,
         body: impl Fn(&mut Self, Vec<Pack>) -> Vec<Pack>,
     ) -> Vec<Pack> {
+        let lanes = self.width;
         let whole = |step: usize| own.extent.floor_div(step as i64) * step as i64;
-        while vectors > 1 && whole(vectors * LANES) == Size::ZERO {
+        while vectors > 1 && whole(vectors * lanes) == Size::ZERO {
             vectors /= 2;
         }
-        let (mut unrolled, singles) = (whole(vectors * LANES), whole(LANES));
+        let (mut unrolled, singles) = (whole(vectors * lanes), whole(lanes));
         self.step = Step { counter: Some(own.counter), vectors, active: None };
         let mut state = first(self);
         let step = |this: &mut Self, counter, state| {
@@ -101,16 +102,16 @@ impl Vectorizer<'_> {
         let repeatable = own
             .extent
             .as_const()
-            .filter(|&extent| self.may_repeat && state.is_empty() && extent >= LANES as i64);
+            .filter(|&extent| self.may_repeat && state.is_empty() && extent >= lanes as i64);
         let overlapping = |this: &mut Self, start: &Size, extent: i64| {
-            let width = (this.step.vectors * LANES) as i64;
+            let width = (this.step.vectors * lanes) as i64;
             let last = this.b.int(extent - width);
             this.range(start, &own.extent, width, Vec::new(), |this, counter, state| {
                 let counter = this.b.int_op(IntOp::Min, counter, last);
                 step(this, counter, state)
             });
         };
-        let width = (vectors * LANES) as i64;
+        let width = (vectors * lanes) as i64;
         match repeatable.filter(|extent| 2 * (extent % width) > width) {
             Some(extent) => {
                 overlapping(self, &Size::ZERO, extent);
@@ -130,7 +131,7 @@ impl Vectorizer<'_> {
         match repeatable {
             Some(extent) => overlapping(self, &unrolled, extent),
             None => {
-                state = self.range(&unrolled, &singles, LANES as i64, state, step);
+                state = self.range(&unrolled, &singles, lanes as i64, state, step);
                 state = self.unless_empty(&singles, &own.extent, true, state, |this, first, _, state| {
                     this.step.active = Some(this.size(&(&own.extent - &singles)));
                     step(this, first, state)
@@ -138,7 +139,7 @@ impl Vectorizer<'_> {
             }
         }
         self.step = Step::SCALAR;
-        for distance in [4, 2, 1] {
+        for distance in (0..lanes.ilog2()).rev().map(|step| 1 << step) {
             let swapped: Vec<Pack> = state.iter().map(|pack| self.swap_lanes(pack, distance)).collect();
             state = merge(self, &state, &swapped);
         }
@@ -163,7 +164,7 @@ impl Vectorizer<'_> {
     /// Exchanges each lane of one vector's worth with the lane `distance` away.
     fn swap_lanes(&mut self, pack: &Pack, distance: usize) -> Pack {
         match distance * pack.parts() {
-            LANES => pack.with(vec![pack.regs[1], pack.regs[0]]),
+            words if words == self.width => pack.with(vec![pack.regs[1], pack.regs[0]]),
             words => self.each(Op::Swap { bytes: 4 * words as u8 }, &[pack]),
         }
     }

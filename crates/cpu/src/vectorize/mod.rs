@@ -1,6 +1,6 @@
 //! Lowers a kernel to the vector IR.
 //!
-//! Every value of a loop body has the same number of elements: `LANES` times the unroll factor. Elements of 64
+//! Every value of a loop body has the same number of elements: the target's lanes times the unroll factor. Elements of 64
 //! bits take twice the registers, and narrower ones are widened to 32 bits. What does not vary along the
 //! vector axis is a vector of equal lanes, so there is no scalar arithmetic and no second formula for tails.
 
@@ -63,6 +63,9 @@ impl Step {
 
 struct Vectorizer<'a> {
     plan: &'a Plan,
+    /// The 32-bit lanes in a vector, and the number of vector registers.
+    width: usize,
+    registers: usize,
     b: Builder,
     argument_base: Reg,
     scratch: Reg,
@@ -87,9 +90,12 @@ struct Vectorizer<'a> {
 }
 
 pub(crate) fn vectorize(plan: &Plan, kernel: &Kernel) -> (Function, Interface) {
-    let (b, [argument_base, scratch, first, end]) = Builder::new();
+    let (width, registers) = (plan.target.lanes as usize, plan.target.registers as usize);
+    let (b, [argument_base, scratch, first, end]) = Builder::new(width);
     let mut vectorizer = Vectorizer {
         plan,
+        width,
+        registers,
         b,
         argument_base,
         scratch,

@@ -7,9 +7,8 @@ use super::pack::Pack;
 use super::{HEADER, Vectorizer};
 use crate::vir::{Condition, Format, IntOp, Op};
 
-/// The most vectors in one iteration, and the most registers that its accumulators may take.
+/// The most vectors in one iteration.
 const MAX_UNROLL: usize = 4;
-const MAX_ACCUMULATORS: usize = 8;
 
 impl Vectorizer<'_> {
     /// Enough vectors to hide latency, and few enough for their values to stay in registers.
@@ -37,14 +36,14 @@ impl Vectorizer<'_> {
             && nest.reduced.is_empty();
         let identities = nest.body.reductions().flat_map(|reduction| &reduction.identity);
         let accumulators: usize = identities.map(|identity| 1 + usize::from(is_wide(identity.dtype()))).sum();
-        let mut vectors = match weight * if wide_stores { 2 } else { 1 } {
+        let mut vectors = match weight * if wide_stores { 32 } else { 16 } / self.registers as i64 {
             // Finding a gathered row costs as much as a few of its vectors.
             ..40 if accumulators == 1 && nest.body.bound_symbols().next().is_some() => 2 * MAX_UNROLL,
             ..40 => MAX_UNROLL,
             40..140 => 2,
             _ => 1,
         };
-        while vectors > 1 && vectors * accumulators > MAX_ACCUMULATORS {
+        while vectors > 1 && vectors * accumulators > self.registers / 2 {
             vectors /= 2;
         }
         vectors

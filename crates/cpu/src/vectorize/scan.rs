@@ -4,7 +4,6 @@ use primfuse_schedule::{Loop, Nest};
 
 use super::Vectorizer;
 use super::pack::Pack;
-use crate::vir::{LANES, Op, word_mask};
 
 impl Vectorizer<'_> {
     pub(super) fn scan_lanes(&mut self, nest: &Nest, own: &Loop) {
@@ -33,7 +32,7 @@ impl Vectorizer<'_> {
         terms: &[Pack],
     ) -> (Vec<Pack>, Vec<Pack>) {
         let mut totals = carried.clone();
-        for lane in 0..LANES {
+        for lane in 0..self.width {
             let term = self.shuffle(terms, |_| lane);
             carried = self.combine_all(nest, &carried, &term);
             totals = self.take_lanes(&totals, &carried, |own| own == lane);
@@ -48,27 +47,25 @@ impl Vectorizer<'_> {
         carried: &[Pack],
         mut runs: Vec<Pack>,
     ) -> (Vec<Pack>, Vec<Pack>) {
-        for distance in (0..LANES.ilog2()).map(|step| 1 << step) {
+        for distance in (0..self.width.ilog2()).map(|step| 1 << step) {
             let earlier = self.shuffle(&runs, |lane| lane.saturating_sub(distance));
             let longer = self.combine_all(nest, &earlier, &runs);
             runs = self.take_lanes(&runs, &longer, |lane| lane >= distance);
         }
-        let whole = self.shuffle(&runs, |_| LANES - 1);
+        let last = self.width - 1;
+        let whole = self.shuffle(&runs, |_| last);
         (self.combine_all(nest, carried, &runs), self.combine_all(nest, carried, &whole))
     }
 
     /// Each lane takes the element of the lane that `source` names.
     fn shuffle(&mut self, packs: &[Pack], source: impl Fn(usize) -> usize) -> Vec<Pack> {
         let shuffle = |pack: &Pack| {
-            let parts = pack.parts();
+            let (parts, width) = (pack.parts(), self.width);
             let register = |reg: usize| {
-                let words: [usize; LANES] =
-                    std::array::from_fn(|word| source((reg * LANES + word) / parts) * parts + word % parts);
-                let order = self.b.vector(words.map(|word| (word % LANES) as u32));
-                let [first, last] = [0, LANES - 1]
-                    .map(|end| self.b.pure(Op::Permute, &[order, pack.regs[words[end] / LANES]]));
-                let lanes = word_mask(|word| words[word] / LANES != words[0] / LANES);
-                if lanes == 0 { first } else { self.b.pure(Op::Blend { lanes }, &[first, last]) }
+                let from = |word: usize| source((reg * width + word) / parts) * parts + word % parts;
+                let [first, last] =
+                    [0, width - 1].map(|end| self.b.permute(pack.regs[from(end) / width], from));
+                self.b.blend(first, last, |word| from(word) / width != from(0) / width)
             };
             pack.with((0..parts).map(register).collect())
         };
@@ -78,11 +75,10 @@ impl Vectorizer<'_> {
     /// The lanes that `is_taken` come from `others`.
     fn take_lanes(&mut self, packs: &[Pack], others: &[Pack], is_taken: impl Fn(usize) -> bool) -> Vec<Pack> {
         let blend = |(pack, other): (&Pack, &Pack)| {
-            let register = |reg: usize| match word_mask(|word| is_taken((reg * LANES + word) / pack.parts()))
-            {
-                0 => pack.regs[reg],
-                u8::MAX => other.regs[reg],
-                lanes => self.b.pure(Op::Blend { lanes }, &[pack.regs[reg], other.regs[reg]]),
+            let register = |reg: usize| {
+                self.b.blend(pack.regs[reg], other.regs[reg], |word| {
+                    is_taken((reg * self.width + word) / pack.parts())
+                })
             };
             pack.with((0..pack.parts()).map(register).collect())
         };

@@ -27,6 +27,7 @@ struct Facts {
 }
 
 pub(crate) struct Builder {
+    width: usize,
     registers: Vec<Source>,
     facts: Vec<Facts>,
     blocks: Vec<Block>,
@@ -35,9 +36,10 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn new() -> (Self, [Reg; Function::PARAMS]) {
+    pub fn new(width: usize) -> (Self, [Reg; Function::PARAMS]) {
         let blocks = vec![Block::default()];
         let mut builder = Self {
+            width,
             registers: vec![],
             facts: vec![],
             blocks,
@@ -49,7 +51,8 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> Function {
-        let mut function = Function { registers: self.registers, body: self.blocks.remove(0).insts };
+        let mut function =
+            Function { width: self.width, registers: self.registers, body: self.blocks.remove(0).insts };
         prune::prune(&mut function);
         function
     }
@@ -84,12 +87,36 @@ impl Builder {
         self.constant(Source::Int(value), true)
     }
 
-    pub fn vector(&mut self, words: Vector) -> Reg {
+    /// The constant with these words.
+    pub fn vector(&mut self, word: impl Fn(usize) -> u32) -> Reg {
+        self.words(std::array::from_fn(|number| word(number % self.width)))
+    }
+
+    fn words(&mut self, words: Vector) -> Reg {
         self.constant(Source::Vector(words), words.iter().all(|&word| word == words[0]))
     }
 
     pub fn splat(&mut self, bits: u64, wide: bool) -> Reg {
-        self.vector(splat(bits, wide))
+        self.words(splat(bits, wide))
+    }
+
+    /// Each word takes the one that `source` names, counting round the vector.
+    pub fn permute(&mut self, reg: Reg, source: impl Fn(usize) -> usize) -> Reg {
+        let width = self.width;
+        if (0..width).all(|word| source(word) % width == word) {
+            return reg;
+        }
+        let order = self.vector(|word| (source(word) % width) as u32);
+        self.pure(Op::Permute, &[order, reg])
+    }
+
+    /// The words that `is_taken` come from `other`.
+    pub fn blend(&mut self, reg: Reg, other: Reg, is_taken: impl Fn(usize) -> bool) -> Reg {
+        match (0..self.width).filter(|&word| is_taken(word)).map(|word| 1 << word).sum::<u16>() {
+            0 => reg,
+            lanes if lanes.count_ones() as usize == self.width => other,
+            lanes => self.pure(Op::Blend { lanes }, &[reg, other]),
+        }
     }
 
     pub fn as_int(&self, reg: Reg) -> Option<i64> {

@@ -9,11 +9,11 @@ mod prune;
 
 pub(crate) use builder::Builder;
 
-pub(crate) const VECTOR_BYTES: usize = 32;
-/// The number of 32-bit lanes in a vector.
-pub(crate) const LANES: usize = VECTOR_BYTES / 4;
+/// The most 32-bit words in a vector.
+pub(crate) const MAX_WIDTH: usize = 16;
 
-pub(crate) type Vector = [u32; LANES];
+/// In a constant, the words past the function's width repeat those within it.
+pub(crate) type Vector = [u32; MAX_WIDTH];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Reg(pub u32);
@@ -158,9 +158,9 @@ pub(crate) enum Op {
     /// From the low 16 bits of `I32` lanes to `F32`.
     HalfToFloat,
     FloatToHalf,
-    /// `operands[1][operands[0] % LANES]` in each 32-bit lane.
+    /// `operands[1][operands[0] % width]` in each 32-bit lane.
     Permute,
-    /// Exchanges neighbouring runs of 4, 8 or 16 bytes.
+    /// Exchanges neighbouring runs of 4, 8, 16 or 32 bytes.
     Swap {
         bytes: u8,
     },
@@ -171,7 +171,7 @@ pub(crate) enum Op {
     },
     /// Takes the 32-bit lanes whose bit is set from the second operand.
     Blend {
-        lanes: u8,
+        lanes: u16,
     },
     /// The low 16 bits of each 32-bit lane of the first operand, and the high 16 bits of the second.
     JoinHalves,
@@ -256,6 +256,8 @@ impl Source {
 /// Its first registers are its integer parameters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
+    /// The 32-bit words in a vector: 4, 8 or 16.
+    pub width: usize,
     pub registers: Vec<Source>,
     pub body: Vec<Inst>,
 }
@@ -276,9 +278,4 @@ impl Condition {
 /// A vector with the bits in each lane of 32 or 64 bits.
 pub(crate) fn splat(bits: u64, wide: bool) -> Vector {
     std::array::from_fn(|word| if wide && word % 2 == 1 { (bits >> 32) as u32 } else { bits as u32 })
-}
-
-/// For [`Op::Blend`].
-pub(crate) fn word_mask(is_set: impl Fn(usize) -> bool) -> u8 {
-    (0..LANES).filter(|&word| is_set(word)).map(|word| 1 << word).sum()
 }

@@ -19,7 +19,7 @@ impl Function {
             Source::Vector(words) if words.iter().all(|&word| word == words[0]) => {
                 format!("[{:#x}]", words[0])
             }
-            Source::Vector(words) => format!("{words:x?}"),
+            Source::Vector(words) => format!("{:x?}", &words[..self.width]),
         }
     }
 

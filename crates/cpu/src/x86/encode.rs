@@ -1,36 +1,33 @@
-//! Lays out and encodes allocated instructions. The constants come first, then the code.
+//! Encodes allocated instructions. The constants come first, then the code.
 
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, OpKind, Register};
 use primfuse_ir::{Error, ErrorKind, Result};
-use regalloc2::{Allocation, Block, Edit, InstOrEdit, Output, RegClass};
+use regalloc2::{Allocation, Block, RegClass};
 
-use super::machine::{Kind, Machine, SLOT_BYTES, Slot, Width};
-use crate::vir::{VECTOR_BYTES, splat};
+use super::instruction::{Slot, Width};
+use super::widen::widened;
+use crate::machine::{Machine, SLOT_BYTES, Test};
 
 const SAVED: [Register; 6] =
     [Register::RBP, Register::RBX, Register::R12, Register::R13, Register::R14, Register::R15];
 /// Round to nearest, keep denormals, and mask all exceptions.
-const DEFAULT_MXCSR: u64 = 0x1f80;
+const DEFAULT_MXCSR: u32 = 0x1f80;
 const LOOP_ALIGNMENT: usize = 32;
 
-pub(super) fn encode(machine: &Machine, allocation: &Output) -> Result<(Vec<u8>, usize)> {
-    let mut assembler =
-        Assembler { machine, allocation, encoder: Encoder::new(64), length: 0, jumps: Vec::new() };
-    assembler
-        .assemble()
-        .map_err(|error| Error::new(ErrorKind::Internal, format!("cannot encode an instruction: {error}")))
-}
-
-struct Assembler<'a> {
+pub(crate) struct Assembler<'a> {
     machine: &'a Machine,
-    allocation: &'a Output,
+    /// The caller's floating-point mode is kept here, above the spill slots.
+    saved_mode: usize,
     encoder: Encoder,
     length: usize,
+    /// By block.
+    starts: Vec<usize>,
     /// Where each jump ends, and the block that it goes to.
     jumps: Vec<(usize, Block)>,
+    failure: Option<IcedError>,
 }
 
-fn register(allocation: Allocation, width: Width) -> Register {
+fn register(allocation: Allocation, width: Width, is_avx512: bool) -> Register {
     let number = allocation.as_reg().expect("a register").hw_enc() as u32;
     match width {
         // The names of the second bytes of rax to rbx lie in between.
@@ -39,8 +36,11 @@ fn register(allocation: Allocation, width: Width) -> Register {
         Width::Word => Register::AX + number,
         Width::Dword => Register::EAX + number,
         Width::Qword => Register::RAX + number,
-        Width::Xmm => Register::XMM0 + number,
-        Width::Ymm => Register::YMM0 + number,
+        Width::Full if is_avx512 => Register::ZMM0 + number,
+        Width::Half if is_avx512 => Register::YMM0 + number,
+        Width::Full => Register::YMM0 + number,
+        Width::Half | Width::Xmm => Register::XMM0 + number,
+        Width::Mask => Register::K0 + number,
     }
 }
 
@@ -48,14 +48,48 @@ fn on_stack(offset: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RSP, offset as i64)
 }
 
-fn constant(number: usize) -> MemoryOperand {
-    MemoryOperand::with_base_displ(Register::RIP, (number * VECTOR_BYTES) as i64)
+fn constant(offset: usize) -> MemoryOperand {
+    MemoryOperand::with_base_displ(Register::RIP, offset as i64)
 }
 
-impl Assembler<'_> {
-    fn put(&mut self, instruction: Instruction) -> Result<(), IcedError> {
-        self.length += self.encoder.encode(&instruction, self.length as u64)?;
-        Ok(())
+impl<'a> Assembler<'a> {
+    pub fn after_constants(machine: &'a Machine, spill_slots: usize) -> Self {
+        let mut assembler = Assembler {
+            machine,
+            saved_mode: spill_slots * SLOT_BYTES,
+            encoder: Encoder::new(64),
+            length: 0,
+            starts: vec![0; machine.blocks.len()],
+            jumps: Vec::new(),
+            failure: None,
+        };
+        assembler
+            .put_bytes(machine.constants.iter().chain([&DEFAULT_MXCSR]).flat_map(|word| word.to_le_bytes()));
+        assembler.align();
+        assembler
+    }
+
+    pub fn position(&self) -> usize {
+        self.length
+    }
+
+    pub fn finish(mut self) -> Result<Vec<u8>> {
+        if let Some(error) = self.failure {
+            return Err(Error::new(ErrorKind::Internal, format!("cannot encode an instruction: {error}")));
+        }
+        let mut bytes = self.encoder.take_buffer();
+        for &(end, target) in &self.jumps {
+            bytes[end - 4..end]
+                .copy_from_slice(&(self.starts[target.index()] as i32 - end as i32).to_le_bytes());
+        }
+        Ok(bytes)
+    }
+
+    fn put(&mut self, instruction: Result<Instruction, IcedError>) {
+        match instruction.and_then(|own| self.encoder.encode(&own, self.length as u64)) {
+            Ok(length) => self.length += length,
+            Err(error) => self.failure = Some(error),
+        }
     }
 
     fn put_bytes(&mut self, bytes: impl IntoIterator<Item = u8>) {
@@ -65,62 +99,11 @@ impl Assembler<'_> {
         }
     }
 
-    /// Whether the block only jumps on, so that it needs no code.
-    fn is_empty(&self, block: Block) -> bool {
-        let mut contents = self.allocation.block_insts_and_edits(self.machine, block);
-        matches!(contents.next(), Some(InstOrEdit::Inst(inst)) if matches!(self.machine.insts[inst.index()].kind, Kind::Jump(_)))
-    }
-
-    fn destination(&self, mut block: Block) -> Block {
-        while self.is_empty(block) {
-            block = self.machine.blocks[block.index()].successors[0];
+    pub fn start_block(&mut self, block: Block, is_loop: bool) {
+        if is_loop {
+            self.align();
         }
-        block
-    }
-
-    fn assemble(&mut self) -> Result<(Vec<u8>, usize), IcedError> {
-        let machine = self.machine;
-        let constants = machine.constants.iter().copied().chain([splat(DEFAULT_MXCSR, false)]);
-        self.put_bytes(constants.flatten().flat_map(u32::to_le_bytes));
-        let entry = self.length;
-        let blocks: Vec<Block> =
-            (0..machine.blocks.len()).map(Block::new).filter(|&block| !self.is_empty(block)).collect();
-        let mut starts = vec![0; machine.blocks.len()];
-        for (position, &block) in blocks.iter().enumerate() {
-            let own = &machine.blocks[block.index()];
-            if own.predecessors.iter().any(|&predecessor| predecessor > block) {
-                self.align();
-            }
-            starts[block.index()] = self.length;
-            let following = blocks.get(position + 1).copied();
-            let targets: Vec<Block> =
-                own.successors.iter().map(|&successor| self.destination(successor)).collect();
-            for item in self.allocation.block_insts_and_edits(machine, block) {
-                match item {
-                    InstOrEdit::Edit(&Edit::Move { from, to }) => self.copy(from, to)?,
-                    InstOrEdit::Inst(inst) => match &machine.insts[inst.index()].kind {
-                        Kind::Plain(code, slots) => {
-                            self.plain(*code, slots, self.allocation.inst_allocs(inst))?
-                        }
-                        Kind::Entry => self.prologue()?,
-                        Kind::Return => self.epilogue()?,
-                        Kind::Jump(_) => self.jump(Code::Jmp_rel32_64, targets[0], following)?,
-                        Kind::Branch(_, opposite) if Some(targets[0]) == following => {
-                            self.jump(*opposite, targets[1], None)?
-                        }
-                        Kind::Branch(code, _) => {
-                            self.jump(*code, targets[0], None)?;
-                            self.jump(Code::Jmp_rel32_64, targets[1], following)?;
-                        }
-                    },
-                }
-            }
-        }
-        let mut bytes = self.encoder.take_buffer();
-        for &(end, target) in &self.jumps {
-            bytes[end - 4..end].copy_from_slice(&(starts[target.index()] as i32 - end as i32).to_le_bytes());
-        }
-        Ok((bytes, entry))
+        self.starts[block.index()] = self.length;
     }
 
     fn align(&mut self) {
@@ -136,71 +119,81 @@ impl Assembler<'_> {
         }
     }
 
-    fn jump(&mut self, code: Code, target: Block, following: Option<Block>) -> Result<(), IcedError> {
-        if Some(target) != following {
-            self.put(Instruction::with_branch(code, 0)?)?;
-            self.jumps.push((self.length, target));
-        }
-        Ok(())
+    pub fn jump(&mut self, test: Option<Test>, target: Block) {
+        let code = match test {
+            None => Code::Jmp_rel32_64,
+            Some(Test::Less) => Code::Jl_rel32_64,
+            Some(Test::AtLeast) => Code::Jge_rel32_64,
+            Some(Test::Equal) => Code::Je_rel32_64,
+            Some(Test::NotEqual) => Code::Jne_rel32_64,
+        };
+        self.put(Instruction::with_branch(code, 0));
+        self.jumps.push((self.length, target));
     }
 
-    /// The caller's floating-point mode is kept above the spill slots.
-    fn saved_mode(&self) -> usize {
-        self.allocation.num_spillslots * SLOT_BYTES
-    }
-
-    fn prologue(&mut self) -> Result<(), IcedError> {
+    pub fn prologue(&mut self) {
         const PAGE: usize = 4096;
+        let vector_bytes = 4 * self.machine.width;
         for register in SAVED {
-            self.put(Instruction::with1(Code::Push_r64, register)?)?;
+            self.put(Instruction::with1(Code::Push_r64, register));
         }
-        self.put(Instruction::with2(Code::Mov_r64_rm64, Register::RBP, Register::RSP)?)?;
-        self.put(Instruction::with2(Code::And_rm64_imm32, Register::RSP, -(VECTOR_BYTES as i32))?)?;
+        self.put(Instruction::with2(Code::Mov_r64_rm64, Register::RBP, Register::RSP));
+        self.put(Instruction::with2(Code::And_rm64_imm32, Register::RSP, -(vector_bytes as i32)));
         // The stack is touched page by page, so that a large frame cannot step over its guard.
-        let frame = (self.saved_mode() + 4).next_multiple_of(VECTOR_BYTES);
+        let frame = (self.saved_mode + 4).next_multiple_of(vector_bytes);
         for start in (0..frame).step_by(PAGE) {
             self.put(Instruction::with2(
                 Code::Sub_rm64_imm32,
                 Register::RSP,
                 (frame - start).min(PAGE) as i32,
-            )?)?;
-            self.put(Instruction::with2(Code::Mov_rm64_r64, on_stack(0), Register::RBP)?)?;
+            ));
+            self.put(Instruction::with2(Code::Mov_rm64_r64, on_stack(0), Register::RBP));
         }
-        self.put(Instruction::with1(Code::VEX_Vstmxcsr_m32, on_stack(self.saved_mode()))?)?;
-        self.put(Instruction::with1(Code::VEX_Vldmxcsr_m32, constant(self.machine.constants.len()))?)
+        self.put(Instruction::with1(Code::VEX_Vstmxcsr_m32, on_stack(self.saved_mode)));
+        self.put(Instruction::with1(Code::VEX_Vldmxcsr_m32, constant(4 * self.machine.constants.len())));
     }
 
-    fn epilogue(&mut self) -> Result<(), IcedError> {
-        self.put(Instruction::with1(Code::VEX_Vldmxcsr_m32, on_stack(self.saved_mode()))?)?;
-        self.put(Instruction::with2(Code::Mov_r64_rm64, Register::RSP, Register::RBP)?)?;
+    pub fn epilogue(&mut self) {
+        self.put(Instruction::with1(Code::VEX_Vldmxcsr_m32, on_stack(self.saved_mode)));
+        self.put(Instruction::with2(Code::Mov_r64_rm64, Register::RSP, Register::RBP));
         for register in SAVED.into_iter().rev() {
-            self.put(Instruction::with1(Code::Pop_r64, register)?)?;
+            self.put(Instruction::with1(Code::Pop_r64, register));
         }
-        self.put(Instruction::with(Code::VEX_Vzeroupper))?;
-        self.put(Instruction::with(Code::Retnq))
+        for code in [Code::VEX_Vzeroupper, Code::Retnq] {
+            self.put(Ok(Instruction::with(code)));
+        }
     }
 
-    fn copy(&mut self, from: Allocation, to: Allocation) -> Result<(), IcedError> {
+    pub fn copy(&mut self, from: Allocation, to: Allocation) {
         let class = from.as_reg().or(to.as_reg()).expect("the allocator moves through a register").class();
         let (code, width) = match (class, to.is_reg()) {
             (RegClass::Int, true) => (Code::Mov_r64_rm64, Width::Qword),
             (RegClass::Int, false) => (Code::Mov_rm64_r64, Width::Qword),
-            (_, true) => (Code::VEX_Vmovaps_ymm_ymmm256, Width::Ymm),
-            (_, false) => (Code::VEX_Vmovaps_ymmm256_ymm, Width::Ymm),
+            (RegClass::Float, true) => (Code::VEX_Vmovaps_ymm_ymmm256, Width::Full),
+            (RegClass::Float, false) => (Code::VEX_Vmovaps_ymmm256_ymm, Width::Full),
+            (_, true) => (Code::VEX_Kmovw_kr_km16, Width::Mask),
+            (_, false) => (Code::VEX_Kmovw_m16_kr, Width::Mask),
         };
-        self.plain(code, &[Slot::Register(0, width), Slot::Register(1, width)], &[to, from])
+        let code = if self.machine.is_avx512() { widened(code).0 } else { code };
+        self.encode(code, &[Slot::Register(0, width), Slot::Register(1, width)], &[to, from]);
     }
 
-    fn plain(&mut self, code: Code, slots: &[Slot], allocations: &[Allocation]) -> Result<(), IcedError> {
+    pub fn plain(&mut self, instruction: &super::Instruction, allocations: &[Allocation]) {
+        self.encode(instruction.code, &instruction.slots, allocations);
+    }
+
+    fn encode(&mut self, code: Code, slots: &[Slot], allocations: &[Allocation]) {
+        let register =
+            |position: usize, width| register(allocations[position], width, self.machine.is_avx512());
         let mut instruction = Instruction::default();
         instruction.set_code(code);
         for (operand, &slot) in (0..).zip(slots) {
-            let pointer = |position: usize| register(allocations[position], Width::Qword);
+            let pointer = |position: usize| register(position, Width::Qword);
             let (kind, memory) = match slot {
                 Slot::Register(position, width) => match allocations[position].as_stack() {
                     Some(slot) => (OpKind::Memory, Some(on_stack(slot.index() * SLOT_BYTES))),
                     None => {
-                        instruction.set_op_register(operand, register(allocations[position], width));
+                        instruction.set_op_register(operand, register(position, width));
                         (OpKind::Register, None)
                     }
                 },
@@ -217,7 +210,16 @@ impl Assembler<'_> {
                     );
                     (OpKind::Memory, Some(memory))
                 }
-                Slot::Constant(number) => (OpKind::Memory, Some(constant(number))),
+                Slot::Constant(offset) => (OpKind::Memory, Some(constant(offset))),
+                Slot::Broadcast => {
+                    instruction.set_is_broadcast(true);
+                    continue;
+                }
+                Slot::Mask { position, zeroing } => {
+                    instruction.set_op_mask(register(position, Width::Mask));
+                    instruction.set_zeroing_masking(zeroing);
+                    continue;
+                }
                 Slot::Byte(value) => {
                     instruction.set_immediate8(value);
                     (OpKind::Immediate8, None)
@@ -240,6 +242,6 @@ impl Assembler<'_> {
                 instruction.set_memory_displ_size(memory.displ_size);
             }
         }
-        self.put(instruction)
+        self.put(Ok(instruction));
     }
 }

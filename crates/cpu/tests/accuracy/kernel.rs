@@ -42,7 +42,7 @@ pub fn run<T: Copy + Default>(inputs: &[Vec<f64>], build: impl FnOnce(&[Value]) 
         destinations: vec![Destination::Fresh { strides }],
         inputs_overlap: false,
     };
-    let executable = Executable::compile(&program, Isa::best()).unwrap();
+    let executable = Executable::compile(&program, Isa::chosen().unwrap()).unwrap();
     let instance = executable.instantiate(&[]).unwrap();
     let starts: Vec<*mut u8> = inputs.iter().map(|input| input.as_ptr().cast_mut().cast()).collect();
     // SAFETY: the inputs, which are only read, and the result are dense vectors of the program's types.

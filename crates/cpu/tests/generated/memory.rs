@@ -53,6 +53,10 @@ impl Buffer {
     }
 
     pub fn protect(&self, access: c_int) {
+        // qemu refuses an empty range.
+        if self.capacity == 0 {
+            return;
+        }
         // SAFETY: the range is in this buffer's mapping, and no reference to it is alive.
         let status = unsafe { libc::mprotect(self.mapping.add(GUARD).cast(), self.capacity, access) };
         assert_eq!(status, 0, "{}", io::Error::last_os_error());

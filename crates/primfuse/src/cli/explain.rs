@@ -51,6 +51,7 @@ impl Explain {
             let (kernels, memory) = (plan.kernels(), memory(&program, &plan));
             report["compiled_for"] =
                 inputs.iter(&program).map(|(name, value)| describe(name, value, false)).collect();
+            report["instruction_set"] = json!(plan.instruction_set());
             report["kernels"] = kernels.iter().map(kernel_as_json).collect();
             report["memory"] =
                 memory.iter().map(|(key, _, bytes)| (format!("{key}_bytes"), json!(bytes))).collect();
@@ -59,7 +60,7 @@ impl Explain {
                 inputs.iter(&program).map(|(name, value)| format!("{name}: {}", summary(value))),
             );
             text += &section(
-                "Kernels",
+                &format!("Kernels, in {}", plan.instruction_set()),
                 kernels
                     .iter()
                     .zip(1..)

@@ -11,8 +11,7 @@ use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::nest::{coalesce, strip_mine};
 use crate::stage::Tensors;
-use crate::target::{LANES, RESIDENT_BYTES};
-use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Sink};
+use crate::{Address, Body, Expr, Jam, Loop, Nest, NestKind, Sink, Target};
 
 /// The most terms in one running sum.
 const LONGEST_RUN: i64 = 768;
@@ -66,11 +65,11 @@ fn remove(loops: &mut Vec<Loop>, removed: &[Loop]) {
     loops.retain(|own| removed.iter().all(|other| other.counter != own.counter));
 }
 
-fn panel_width(lanes: &Loop, tile: RegisterTile) -> i64 {
-    let width = tile.columns * LANES;
+fn panel_width(lanes: &Loop, tile: RegisterTile, target: Target) -> i64 {
+    let width = tile.columns * target.lanes;
     match lanes.extent.as_const() {
         // One panel of a known width needs no masks.
-        Some(narrow) if narrow < 3 * width && narrow % width != 0 => (narrow + LANES - 1) / LANES * LANES,
+        Some(narrow) if narrow < 3 * width && narrow % width != 0 => target.padded(narrow),
         _ => width,
     }
 }
@@ -113,7 +112,8 @@ impl Expander<'_> {
         remove(&mut kept, panels);
         let is_copy = is_contiguous(source, lanes.counter);
         // If the copy stays fast, the terms take the other factor's order, so that their loops can join.
-        let is_fast = is_copy || terms.last().is_some_and(|inner| self.axes.hint(&inner.extent) >= 2 * LANES);
+        let is_fast = is_copy
+            || terms.last().is_some_and(|inner| self.axes.hint(&inner.extent) >= 2 * self.axes.target.lanes);
         let summed = if is_fast {
             in_memory_order(&terms, &self.own.factors[1 - factor], self.axes)
         } else {
@@ -160,7 +160,8 @@ impl Expander<'_> {
         self.pack(factor, &loops, loops.clone());
         // A few whole rows of the source are read at a time.
         let nest = self.packs.last_mut().expect("just packed");
-        let blocks = strip_mine(&mut nest.kept[last], 2 * LANES, &mut [&mut nest.body], self.axes);
+        let blocks =
+            strip_mine(&mut nest.kept[last], 2 * self.axes.target.lanes, &mut [&mut nest.body], self.axes);
         nest.vector = Some(nest.kept[last].counter);
         nest.kept.splice(last - 1..last - 1, blocks);
     }
@@ -179,7 +180,10 @@ impl Expander<'_> {
     fn stage_output(&mut self, vector: usize) -> Nest {
         let mut layout = self.own.kept.clone();
         let Loop { counter, extent } = layout.remove(vector);
-        layout.push(Loop { counter, extent: self.axes.upper_bound(&extent).ceil_div(LANES) * LANES });
+        layout.push(Loop {
+            counter,
+            extent: self.axes.upper_bound(&extent).ceil_div(self.axes.target.lanes) * self.axes.target.lanes,
+        });
         let staged = self.scratch(&layout);
         let output = std::mem::replace(&mut self.own.sum.outputs[0], staged.clone());
         let mut builder = BodyBuilder::default();
@@ -198,7 +202,8 @@ impl Expander<'_> {
         let singles = side.iter().rev().map(|own| vec![own.clone()]);
         let choices = singles.chain([side.clone()]).map(|loops| {
             let rows = volume(&loops, self.axes);
-            let mut tile = registers::across_outputs(rows, width, terms, self.own.parts(), rows_vary);
+            let mut tile =
+                registers::across_outputs(self.axes.target, rows, width, terms, self.own.parts(), rows_vary);
             let divisions = rows * loops.len().saturating_sub(1) as i64;
             tile.cycles = (tile.cycles + divisions as f64 * DIVISION) * (all_rows / rows) as f64;
             (loops, tile)
@@ -234,15 +239,17 @@ impl Expander<'_> {
         let (whole_width, width) = (lanes.extent.clone(), self.axes.hint(&lanes.extent));
         let is_strided = self.own.output().offset.stride_along(lanes.counter) != Some(Size::ONE);
         // From one scratch buffer to another, a ragged end can be filled up to a whole vector.
-        let is_padded =
-            is_strided && packs[shared] && !varies[rows] && whole_width.modulo(LANES) != Size::ZERO;
+        let is_padded = is_strided
+            && packs[shared]
+            && !varies[rows]
+            && whole_width.modulo(self.axes.target.lanes) != Size::ZERO;
         let planned = planned_length(std::slice::from_ref(&lanes), self.axes);
-        let planned = if is_padded { (planned + LANES - 1) / LANES * LANES } else { planned };
+        let planned = if is_padded { self.axes.target.padded(planned) } else { planned };
         let (row_loops, tile) = self.row_loops(side.clone(), planned, varies[rows]);
 
         let mover = is_strided.then(|| self.stage_output(vector));
         self.own.kept.remove(vector);
-        let panel_width = panel_width(&lanes, tile);
+        let panel_width = panel_width(&lanes, tile, self.axes.target);
         let has_panels = (0..2).any(|factor| packs[factor] && varies[factor]);
         let panels = has_panels.then(|| self.cut_into_panels(&mut lanes, panel_width)).flatten();
         let next_panel = match self.packs_each_tile {
@@ -258,7 +265,7 @@ impl Expander<'_> {
             }
         }
         if is_padded {
-            lanes.extent = lanes.extent.ceil_div(LANES) * LANES;
+            lanes.extent = lanes.extent.ceil_div(self.axes.target.lanes) * self.axes.target.lanes;
         }
         self.own.order_sum(rows, self.axes);
         // A loop of a few terms is not worth its overhead, unless it is a window that gets unrolled.
@@ -274,7 +281,7 @@ impl Expander<'_> {
         // The rows stay in the first cache while all panels pass by, unless those overflow the second.
         let shared_bytes = volume(&self.own.reduced, self.axes) * width * self.own.dtype().bytes() as i64;
         let mut inner = [side, Vec::from_iter(panels)];
-        if packs[shared] && shared_bytes > 2 * RESIDENT_BYTES {
+        if packs[shared] && shared_bytes > 2 * self.axes.target.resident_bytes() {
             inner.reverse();
         }
         let mut kept = self.own.kept.clone();
@@ -325,8 +332,13 @@ impl Expander<'_> {
             .map(|factor| self.own.side(factor).into_iter().max_by_key(|own| self.axes.hint(&own.extent)));
         let [height, width] =
             [&rows, &columns].map(|own| own.as_ref().map_or(1, |own| self.axes.hint(&own.extent)));
-        let tile =
-            registers::along_terms(height, width, volume(&self.own.reduced, self.axes), self.own.parts());
+        let tile = registers::along_terms(
+            self.axes.target,
+            height,
+            width,
+            volume(&self.own.reduced, self.axes),
+            self.own.parts(),
+        );
         let (mut kept, mut jams) = (self.own.kept.clone(), Vec::new());
         let mut body = self.own.body();
         for (own, copies) in [(rows, tile.rows), (columns, tile.columns)] {

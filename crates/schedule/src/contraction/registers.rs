@@ -3,7 +3,7 @@
 //! Times are in cycles of a processor that starts two multiply-adds and two loads in each, and takes four for
 //! a multiply-add.
 
-use crate::target::{LANES, REGISTERS};
+use crate::Target;
 
 /// A little over, since a tile that only just hides the latency stalls at every hiccup.
 const LATENCY: f64 = 4.7;
@@ -26,8 +26,8 @@ fn step_cycles(sums: i64, loads: i64) -> f64 {
 }
 
 /// A row's operand passes through one register, while those of the columns stay in theirs.
-fn fits(rows: i64, columns: i64, parts: i64) -> bool {
-    (rows * columns + if rows > 1 { columns + 1 } else { 1 }) * parts <= REGISTERS + (parts - 1)
+fn fits(target: Target, rows: i64, columns: i64, parts: i64) -> bool {
+    (rows * columns + if rows > 1 { columns + 1 } else { 1 }) * parts <= target.registers + (parts - 1)
 }
 
 fn fastest(tiles: impl Iterator<Item = RegisterTile>) -> RegisterTile {
@@ -40,10 +40,17 @@ fn groups(count: i64, size: i64) -> i64 {
 
 /// Its columns are vectors along a kept axis of `width` elements. A row's operand is one broadcast element,
 /// unless `rows_vary` along the vectors too.
-pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows_vary: bool) -> RegisterTile {
-    let vectors = groups(width, LANES);
+pub(super) fn across_outputs(
+    target: Target,
+    rows: i64,
+    width: i64,
+    terms: i64,
+    parts: i64,
+    rows_vary: bool,
+) -> RegisterTile {
+    let vectors = groups(width, target.lanes);
     // Rows that vary keep the vectors of their window in registers too.
-    let most_rows = if rows_vary { (REGISTERS - 2) / (2 * parts) } else { MAX_ROWS };
+    let most_rows = if rows_vary { MAX_ROWS.min((target.registers - 2) / (2 * parts)) } else { MAX_ROWS };
     let widths: &[i64] = if rows_vary && rows > 3 {
         &[1]
     } else if vectors == 3 {
@@ -53,30 +60,33 @@ pub(super) fn across_outputs(rows: i64, width: i64, terms: i64, parts: i64, rows
     };
     let shapes =
         (1..=rows.min(most_rows)).flat_map(|height| widths.iter().map(move |&columns| (height, columns)));
-    fastest(shapes.filter(|&(height, columns)| columns <= vectors && fits(height, columns, parts)).map(
-        |(height, columns)| {
-            let cycles = |columns: i64| {
-                let sums = height * columns * parts;
-                step_cycles(sums, columns * parts + if rows_vary { sums } else { height }) * terms as f64
-                    + sums as f64
-            };
-            let (whole, rest) = (width / (columns * LANES), vectors - width / (columns * LANES) * columns);
-            // The last step can overlap the one before.
-            let for_rest =
-                if whole > 0 && 2 * rest > columns { cycles(columns) } else { rest as f64 * cycles(1) };
-            let for_rows = whole as f64 * cycles(columns) + for_rest;
-            RegisterTile { rows: height, columns, cycles: groups(rows, height) as f64 * for_rows }
-        },
-    ))
+    fastest(
+        shapes.filter(|&(height, columns)| columns <= vectors && fits(target, height, columns, parts)).map(
+            |(height, columns)| {
+                let cycles = |columns: i64| {
+                    let sums = height * columns * parts;
+                    step_cycles(sums, columns * parts + if rows_vary { sums } else { height }) * terms as f64
+                        + sums as f64
+                };
+                let (whole, rest) =
+                    (width / (columns * target.lanes), vectors - width / (columns * target.lanes) * columns);
+                // The last step can overlap the one before.
+                let for_rest =
+                    if whole > 0 && 2 * rest > columns { cycles(columns) } else { rest as f64 * cycles(1) };
+                let for_rows = whole as f64 * cycles(columns) + for_rest;
+                RegisterTile { rows: height, columns, cycles: groups(rows, height) as f64 * for_rows }
+            },
+        ),
+    )
 }
 
 /// Each of its sums is a vector along the terms.
-pub(super) fn along_terms(rows: i64, columns: i64, terms: i64, parts: i64) -> RegisterTile {
+pub(super) fn along_terms(target: Target, rows: i64, columns: i64, terms: i64, parts: i64) -> RegisterTile {
     let shapes =
         (1..=rows.min(MAX_ROWS)).flat_map(|height| (1..=columns.min(5)).map(move |width| (height, width)));
-    fastest(shapes.filter(|&(height, width)| fits(height, width, parts)).map(|(height, width)| {
+    fastest(shapes.filter(|&(height, width)| fits(target, height, width, parts)).map(|(height, width)| {
         let step = step_cycles(height * width * parts, (height + width + 1) * parts);
-        let tile = step * groups(terms, LANES) as f64 + (height * width) as f64 * ACROSS_LANES;
+        let tile = step * groups(terms, target.lanes) as f64 + (height * width) as f64 * ACROSS_LANES;
         RegisterTile {
             rows: height,
             columns: width,

@@ -4,10 +4,9 @@ use primfuse_ir::Size;
 
 use super::Strategy;
 use super::strategy::{FAR, FEW_ROWS};
-use crate::Kernel;
 use crate::axes::{Axes, Axis};
 use crate::stage::{Stage, Tensors};
-use crate::target::{LANES, RESIDENT_BYTES};
+use crate::{Kernel, Target};
 
 /// A longer sum is cut, as even one panel of a packed factor would leave the cache.
 const LONGEST_SUM: i64 = 2048;
@@ -19,9 +18,8 @@ const PIECE: i64 = 256;
 const STREAMED_PIECE: i64 = 16;
 /// A factor with fewer elements is not worth streaming.
 const STREAMED_ELEMENTS: i64 = 128 * 1024;
-/// Extents along vectors are a multiple of the first, and numbers of rows a multiple of the second, so that
-/// they hold whole register tiles and whole blocks to transpose.
-const PANEL: i64 = 16;
+/// Extents along vectors are a multiple of the target's panel, and numbers of rows a multiple of this, so that they
+/// hold whole register tiles and whole blocks to transpose.
 const ROW_GROUP: i64 = 4 * TILE_ROWS;
 const TILE_ROWS: i64 = 6;
 /// So many rows make up for packing a block of columns again.
@@ -42,7 +40,9 @@ const LEAST_PRODUCTS: i64 = 64 * 1024;
 /// For each side, whether it is long and its factor is a matrix whose rows run along it, one row for each term.
 fn row_major_sides(stage: &Stage, sides: &[Vec<Axis>; 2], tensors: &Tensors, axes: &Axes) -> [bool; 2] {
     sides.each_ref().map(|side| {
-        let Some(&innermost) = side.last().filter(|_| axes.hint(&axes.volume(side)) >= 4 * PANEL) else {
+        let Some(&innermost) =
+            side.last().filter(|_| axes.hint(&axes.volume(side)) >= 4 * axes.target.panel())
+        else {
             return false;
         };
         let is_row = |element| {
@@ -116,8 +116,9 @@ pub(crate) fn tile_sizes(
         }
         _ => PIECE,
     };
-    let piece = even_piece(split_terms, longest, if split_terms > 1 { LANES } else { 1 });
+    let piece = even_piece(split_terms, longest, if split_terms > 1 { axes.target.lanes } else { 1 });
     let product = Product {
+        target: axes.target,
         strategy,
         batches,
         columns,
@@ -133,9 +134,9 @@ pub(crate) fn tile_sizes(
     let products = width * height * piece * inner(stage, true);
     let limits = [
         ((LEAST_PRODUCTS / products).min(product.results() / (width * height)).max(1), 1),
-        (width, PANEL),
+        (width, axes.target.panel()),
         (height, if height % ROW_GROUP == 0 { ROW_GROUP } else { TILE_ROWS }),
-        (piece, if split_terms > 1 { LANES } else { 1 }),
+        (piece, if split_terms > 1 { axes.target.lanes } else { 1 }),
     ];
     let order = if product.keeps_packed_rows() { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
     order.into_iter().flat_map(|role| fill(&roles[role], limits[role].0, limits[role].1, axes)).collect()
@@ -162,6 +163,7 @@ fn roles(stage: &Stage, strategy: Strategy, sides: &[Vec<Axis>; 2], outer: &[Axi
 /// A contraction as a batch of matrix products, going by the hints.
 #[derive(Clone, Copy)]
 struct Product {
+    target: Target,
     strategy: Strategy,
     batches: i64,
     columns: i64,
@@ -192,7 +194,7 @@ impl Product {
         self.rows >= 4 * ROW_GROUP
             && !self.is_split
             && self.chained == 1
-            && self.columns * self.terms * self.bytes <= RESIDENT_BYTES
+            && self.columns * self.terms * self.bytes <= self.target.resident_bytes()
     }
 
     fn takes_all_rows(&self) -> bool {
@@ -212,21 +214,22 @@ impl Product {
     /// The width and height that suit the caches.
     fn cached_tile(&self) -> [i64; 2] {
         let (Product { strategy, columns, rows, terms, bytes, .. }, results) = (*self, self.results());
+        let panel = self.target.panel();
         let preferred = if self.streams { RESULTS / rows } else { WIDEST * (SHORT_SUM / terms).max(1) };
-        let mut widest = (RESIDENT_BYTES / (terms * bytes)).min(preferred);
+        let mut widest = (self.target.resident_bytes() / (terms * bytes)).min(preferred);
         if rows == 1 && self.chained > 1 {
-            widest = widest.min(results.max(3 * PANEL));
+            widest = widest.min(results.max(3 * panel));
         } else if columns >= rows && strategy.packs[1 - strategy.rows] {
             // Threads that shared a block of the larger factor would each pack it.
             widest = widest.min(columns / 4);
         }
         if self.takes_all_columns() {
-            widest = columns + PANEL;
+            widest = columns + panel;
         } else if self.takes_all_rows() {
             // The next block is fetched into the cache beside this one.
-            widest = widest.min(RESIDENT_BYTES / (2 * terms * bytes)).min(2 * results / rows);
+            widest = widest.min(self.target.resident_bytes() / (2 * terms * bytes)).min(2 * results / rows);
         }
-        let width = even_piece(columns, widest, PANEL).min(columns);
+        let width = even_piece(columns, widest, panel).min(columns);
         let least = if self.keeps_packed_rows() {
             KEPT_ROWS
         } else if width > WIDEST && terms < SHORT_SUM {
@@ -241,6 +244,7 @@ impl Product {
     /// Shrinks the tile until threads have enough of them to share.
     fn balanced(&self, [mut width, mut height]: [i64; 2], work: &Size) -> [i64; 2] {
         let Product { batches, columns, rows, is_split, .. } = *self;
+        let panel = self.target.panel();
         let count = |width: i64, height: i64| {
             batches * ((columns + width - 1) / width) * ((rows + height - 1) / height)
         };
@@ -248,12 +252,12 @@ impl Product {
         let wanted = work.as_const().map_or(most, |work| (4 * (work / Kernel::PARALLEL_WORK)).clamp(1, most));
         while count(width, height) < wanted && !self.streams {
             // Cutting the rows costs nothing while the packed columns are kept, and much once each piece packs anew.
-            let keeps_rows = (is_split || self.keeps_packed_rows()) && width > 4 * PANEL
-                || self.takes_all_rows() && (width > PANEL || count(width, height) >= BALANCED / 2);
+            let keeps_rows = (is_split || self.keeps_packed_rows()) && width > 4 * panel
+                || self.takes_all_rows() && (width > panel || count(width, height) >= BALANCED / 2);
             if height > ROW_GROUP && !keeps_rows && (!is_split || height > 4 * ROW_GROUP) {
                 height = even_piece(rows, height - 1, ROW_GROUP);
-            } else if width > PANEL && !self.takes_all_columns() && (!is_split || keeps_rows) {
-                width = even_piece(columns, width - 1, PANEL);
+            } else if width > panel && !self.takes_all_columns() && (!is_split || keeps_rows) {
+                width = even_piece(columns, width - 1, panel);
             } else {
                 break;
             }

@@ -5,8 +5,7 @@ use primfuse_ir::Size;
 use super::{Contraction, is_contiguous, registers, stride, volume};
 use crate::axes::{Axes, Axis};
 use crate::stage::Tensors;
-use crate::target::{LANES, RESIDENT_BYTES};
-use crate::{Expr, Loop, Nest, Place};
+use crate::{Expr, Loop, Nest, Place, Target};
 
 /// Cycles for each element that is copied straight, through a transposition in registers, and lane by lane.
 const COPY: f64 = 0.2;
@@ -23,10 +22,8 @@ const CLOSE_ELEMENTS: i64 = 32 * 1024;
 const WHOLE_ROWS: i64 = 256;
 /// How many elements along the vector axis one copy of the broadcast factor serves.
 const SERVED: i64 = 96;
-/// The best choice changes at about these lengths of a side, so each is guarded.
-const SIDE_CLASSES: [i64; 5] = [LANES, 2 * LANES + 1, 3 * LANES + 1, 6 * LANES + 1, 256];
-/// With a shorter side, the vectors may run along the sum.
-const THIN: i64 = 24;
+/// With a side of fewer vectors' worth, the vectors may run along the sum.
+const THIN: i64 = 3;
 /// They then hide less of the time that loads take than an estimate from the arithmetic says.
 const ALONG_TERMS: f64 = 1.25;
 
@@ -43,12 +40,13 @@ pub(crate) struct Strategy {
 impl Strategy {
     /// The nest has the stage's whole extents.
     pub fn choose(nest: Nest, tensors: &Tensors, axes: &mut Axes) -> Strategy {
-        let mut whole = Contraction::new(nest);
+        let (mut whole, target) = (Contraction::new(nest), axes.target);
         whole.order_sum(0, axes);
         let sides = [0, 1].map(|factor| whole.side(factor));
         for (side, other) in sides.iter().zip(sides.iter().rev()) {
             let length: Size = side.iter().map(|own| &own.extent).product();
-            let classes = if other.is_empty() { &SIDE_CLASSES[..1] } else { &SIDE_CLASSES };
+            let classes = side_classes(target);
+            let classes = if other.is_empty() { &classes[..1] } else { &classes };
             // Only the guard matters.
             _ = classes.iter().find(|&&class| axes.guards.less(&length, class));
         }
@@ -58,12 +56,13 @@ impl Strategy {
             .last()
             .filter(|own| whole.factors.iter().all(|factor| is_contiguous(factor, own.counter)));
         let shorter = &sides[1 - larger];
-        let is_thin = volume(shorter, axes) < if is_fixed(shorter) { THIN } else { SIDE_CLASSES[0] };
+        let is_thin = volume(shorter, axes) < target.lanes * if is_fixed(shorter) { THIN } else { 1 };
         let along_terms = along_terms.filter(|_| is_thin).map(|own| {
             let [rows, columns] = [larger, 1 - larger].map(|factor| volume(&sides[factor], axes));
             let terms = axes.hint(&own.extent);
             let repeats = volume(&whole.kept, axes) / (rows * columns) * volume(&whole.reduced, axes) / terms;
-            let cycles = registers::along_terms(rows, columns, terms, whole.parts()).cycles * repeats as f64;
+            let cycles =
+                registers::along_terms(target, rows, columns, terms, whole.parts()).cycles * repeats as f64;
             (
                 cycles * ALONG_TERMS,
                 Strategy {
@@ -83,17 +82,22 @@ impl Strategy {
     }
 }
 
+/// The best choice changes at about these lengths of a side, so each is guarded.
+fn side_classes(Target { lanes, .. }: Target) -> [i64; 5] {
+    [lanes, 2 * lanes + 1, 3 * lanes + 1, 6 * lanes + 1, 256]
+}
+
 fn is_fixed(loops: &[Loop]) -> bool {
     loops.iter().all(|own| own.extent.as_const().is_some())
 }
 
 /// A plan for a few vectors' worth is made for the longest side that it serves, where a poor choice costs most.
 pub(super) fn planned_length(loops: &[Loop], axes: &Axes) -> i64 {
-    let length = volume(loops, axes);
-    match SIDE_CLASSES.iter().position(|&class| length < class).filter(|_| !is_fixed(loops)) {
-        Some(class @ 1..=3) => SIDE_CLASSES[class] - 1,
+    let (length, classes, pair) = (volume(loops, axes), side_classes(axes.target), 2 * axes.target.lanes);
+    match classes.iter().position(|&class| length < class).filter(|_| !is_fixed(loops)) {
+        Some(class @ 1..=3) => classes[class] - 1,
         // Most lengths leave a ragged end, whatever this one does.
-        Some(4) => length / (2 * LANES) * (2 * LANES) + 1,
+        Some(4) => length / pair * pair + 1,
         _ => length,
     }
 }
@@ -109,9 +113,10 @@ impl Contraction {
         let is_moved = self.output().offset.stride_along(vector.counter) != Some(Size::ONE);
         let is_padded = is_moved && !varies[rows] && !is_contiguous(&self.factors[1 - rows], vector.counter);
         let lanes = planned_length(std::slice::from_ref(vector), axes);
-        let lanes = if is_padded { (lanes + LANES - 1) / LANES * LANES } else { lanes };
+        let lanes = if is_padded { axes.target.padded(lanes) } else { lanes };
         let planned_rows = planned_length(&self.side(rows), axes);
-        let tile = registers::across_outputs(planned_rows, lanes, terms, self.parts(), varies[rows]);
+        let tile =
+            registers::across_outputs(axes.target, planned_rows, lanes, terms, self.parts(), varies[rows]);
         let mut cycles = tile.cycles * (outputs / (height * width)) as f64;
         let parts = self.parts() as f64;
 
@@ -123,7 +128,7 @@ impl Contraction {
             let nearest = self.reduced.iter().map(|own| stride(factor, own.counter, axes)).min().unwrap_or(0);
             let is_far = nearest >= FAR;
             let (must, pays, copies) = if varies[number] {
-                let is_large = terms * width * self.dtype().bytes() as i64 > RESIDENT_BYTES;
+                let is_large = terms * width * self.dtype().bytes() as i64 > axes.target.resident_bytes();
                 let is_cached = factor.loads().all(|from| tensors[from.buffer].place == Place::Temporary)
                     && terms.max(height) <= FAR;
                 let is_reused = number != rows

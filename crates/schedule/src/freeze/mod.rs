@@ -11,6 +11,7 @@ use primfuse_ir::{
 use rustc_hash::FxHashMap;
 
 use self::packing::Packing;
+use crate::Target;
 
 /// A constant is computed in each call if it would take more than this many times the bytes of its sources, and more
 /// than `SMALL_BYTES`.
@@ -28,9 +29,9 @@ pub struct Fold {
 
 impl Folder {
     /// The program without that work. It takes the folds after its own parameters.
-    pub fn freeze(&mut self, program: &Program) -> (Program, Vec<Fold>) {
+    pub fn freeze(&mut self, program: &Program, target: Target) -> (Program, Vec<Fold>) {
         let graph = &program.graph;
-        let (kept, chosen) = choose(program);
+        let (kept, chosen) = choose(program, target);
         let ids = self.identify(graph, &ancestors(graph, chosen.iter().map(|(value, _)| *value)));
         let fold = |(value, packing): (Value, Option<Packing>)| Fold {
             id: self.packed(ids[&value], &packing),
@@ -110,7 +111,7 @@ fn is_free(graph: &Graph, node: &Node) -> bool {
 }
 
 /// The nodes that stay, in order, and the values that are folded.
-fn choose(program: &Program) -> (Vec<&Node>, Vec<(Value, Option<Packing>)>) {
+fn choose(program: &Program, target: Target) -> (Vec<&Node>, Vec<(Value, Option<Packing>)>) {
     let graph = &program.graph;
     // For each constant, the bytes of the parameters that it comes from.
     let mut sources = vec![0; graph.value_count()];
@@ -139,8 +140,9 @@ fn choose(program: &Program) -> (Vec<&Node>, Vec<(Value, Option<Packing>)>) {
             folds.extend(needed.into_iter().map(|own| (own, packings.remove(&own))));
             continue;
         }
-        packings
-            .extend(packing::of_factors(program, node).into_iter().filter(|(own, _)| is_worth_keeping(*own)));
+        packings.extend(
+            packing::of_factors(program, node, target).into_iter().filter(|(own, _)| is_worth_keeping(*own)),
+        );
         graph.uses(node).into_iter().for_each(|used| is_needed[used.index()] = true);
         kept.push(node);
     }

@@ -4,10 +4,8 @@
 
 use primfuse_ir::{DType, Elementwise, Graph, Node, Prim, Program, Size, TensorType, Value};
 
-use crate::target::LANES;
+use crate::Target;
 
-/// The columns of a register tile.
-const PANEL: i64 = 2 * LANES;
 /// Up to this many columns that make no whole panels are one wide panel.
 const WIDEST_PANEL: i64 = 256;
 
@@ -41,7 +39,7 @@ impl Packing {
 }
 
 /// The node's constant factors that are worth packing, as they are before they are broadcast.
-pub(super) fn of_factors(program: &Program, node: &Node) -> Vec<(Value, Packing)> {
+pub(super) fn of_factors(program: &Program, node: &Node, target: Target) -> Vec<(Value, Packing)> {
     let (graph, Prim::Dot { dims: summed }) = (&program.graph, &node.prim) else { return Vec::new() };
     let factors = [0, 1].map(|side| {
         let broadcast = graph.producer(node.operands[side]).filter(|own| own.prim == Prim::Broadcast);
@@ -56,7 +54,8 @@ pub(super) fn of_factors(program: &Program, node: &Node) -> Vec<(Value, Packing)
             return None;
         }
         let width = match graph[other].shape[columns] == Size::ONE {
-            true if count % PANEL == 0 => PANEL,
+            true if count % target.panel() == 0 => target.panel(),
+            true if count % (2 * target.lanes) == 0 && count > WIDEST_PANEL => 2 * target.lanes,
             true if count > WIDEST_PANEL && summed.len() == 1 => return None,
             _ => count,
         };

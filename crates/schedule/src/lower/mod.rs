@@ -16,7 +16,6 @@ use self::in_place::BaseCopy;
 use crate::axes::{Axes, Axis};
 use crate::body::BodyBuilder;
 use crate::stage::{Element, Stage, Tensor, Tensors};
-use crate::target::LANES;
 use crate::{BufferId, Combine, Expr, Operand, Place, Reduction, Sink, materialize};
 
 /// The stages in an order in which they can run. The inputs are the first tensors.
@@ -160,8 +159,10 @@ impl Lowering<'_> {
             Prim::Pad { starts, fill } => {
                 // The copy is made anyway, so it may as well give a convolution its channels last.
                 let tensor = &mut self.tensors[buffers[0]];
-                let has_channels =
-                    tensor.shape.last().is_some_and(|channels| self.axes.hint(channels) >= LANES);
+                let has_channels = tensor
+                    .shape
+                    .last()
+                    .is_some_and(|channels| self.axes.hint(channels) >= self.axes.target.lanes);
                 if is_factor && has_channels && tensor.strides.is_empty() {
                     tensor.strides = contiguous_strides(&tensor.shape);
                 }

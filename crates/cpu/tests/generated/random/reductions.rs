@@ -121,7 +121,9 @@ pub fn scan(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
     let [least, greatest] = limits(x.dtype());
     let totals = if one_in(4) {
         let position = trace::iota(DType::I64, &x.shape(), dim);
-        let peaks = trace::scan(&[x, position], dim, &[least, limits(DType::I64)[0]], |a, b| {
+        // With NaNs this function would not be associative.
+        let numbers = x.equal(x).select(x, trace::constant(least, &x.shape()));
+        let peaks = trace::scan(&[numbers, position], dim, &[least, limits(DType::I64)[0]], |a, b| {
             let stays = a[0].gt(b[0]);
             vec![stays.select(a[0], b[0]), stays.select(a[1], b[1])]
         });

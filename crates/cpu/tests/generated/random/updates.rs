@@ -6,7 +6,7 @@ use super::arithmetic::combine;
 use super::movement::{any_indexing, any_range, shuffled};
 use super::shapes::{collapsed, some_dims};
 use super::sources::fit;
-use super::{Generator, Tensor, widest_bound};
+use super::{Generator, Step, Tensor, widest_bound};
 use crate::data::{Fill, WHOLE_BOUND, one_in, pick};
 
 pub fn pad(generator: &mut Generator, x: Tensor) -> Option<Tensor> {
@@ -79,7 +79,7 @@ pub fn scatter(generator: &mut Generator, base: Tensor) -> Option<Tensor> {
 /// The tensor after one or more updates.
 pub fn updated(generator: &mut Generator, mut x: Tensor) -> Tensor {
     for _ in 0..pick(&[1, 1, 2, 3]) {
-        let update = pick(&[update_slice, scatter]);
+        let update = pick::<Step>(&[update_slice, scatter]);
         x = update(generator, x).unwrap_or(x);
         if one_in(6) {
             generator.keep(x);

@@ -1,61 +1,64 @@
-//! Machine instructions over virtual registers, in the form that `regalloc2` allocates.
+//! What all emitters share: instructions over virtual registers, in the form that `regalloc2` allocates.
+//!
+//! `select` walks the vector IR's control flow, and `layout` walks the allocated blocks. They leave each instruction to
+//! `native`, the module for this architecture, which has the types `Instruction`, `State` and `Assembler`.
 
-use iced_x86::Code;
+mod layout;
+mod select;
+
 use primfuse_ir::{Error, ErrorKind, Result};
 use regalloc2::{
     Block, Inst, InstRange, MachineEnv, Operand, Output, PReg, PRegSet, RegClass, RegallocOptions, VReg,
 };
 
-use crate::vir::{VECTOR_BYTES, Vector};
+pub(crate) use self::select::Selector;
+use crate::native::Instruction;
+use crate::vir::Function;
 
-/// The name by which an instruction uses a register.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Width {
-    Byte,
-    Word,
-    Dword,
-    Qword,
-    Xmm,
-    Ymm,
+/// Position-independent code, to be placed on a page boundary, and the offset of its entry. Constants come before that.
+pub(crate) fn emit(function: &Function) -> Result<(Vec<u8>, usize)> {
+    let machine = select::select(function);
+    layout::assemble(&machine, &machine.allocate()?)
 }
 
-/// An operand as it is encoded. Registers are given by their position among the instruction's operands.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Slot {
-    /// Or the stack slot that the allocator left the value in.
-    Register(usize, Width),
-    Memory {
-        base: usize,
-        index: Option<usize>,
-        scale: u8,
-        displacement: i32,
-    },
-    Constant(usize),
-    Byte(u8),
-    Dword(i32),
-    Qword(i64),
+/// Of two signed integers that were just compared.
+#[derive(Clone, Copy)]
+pub(crate) enum Test {
+    Less,
+    AtLeast,
+    Equal,
+    NotEqual,
 }
 
-#[derive(Debug)]
-pub(super) enum Kind {
-    Plain(Code, Vec<Slot>),
+impl Test {
+    fn opposite(self) -> Test {
+        match self {
+            Test::Less => Test::AtLeast,
+            Test::AtLeast => Test::Less,
+            Test::Equal => Test::NotEqual,
+            Test::NotEqual => Test::Equal,
+        }
+    }
+}
+
+pub(crate) enum Kind {
+    Plain(Instruction),
     /// Defines the parameters.
     Entry,
     /// To the block's only successor, with its parameters.
     Jump(Vec<VReg>),
-    /// To the first successor by the first code, or else to the second, for which the second code is the test.
-    Branch(Code, Code),
+    /// To the first successor if the test holds, or else to the second.
+    Branch(Test),
     Return,
 }
 
-#[derive(Debug)]
-pub(super) struct MachineInst {
+pub(crate) struct MachineInst {
     pub kind: Kind,
     pub operands: Vec<Operand>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct MachineBlock {
+pub(crate) struct MachineBlock {
     pub insts: std::ops::Range<usize>,
     pub params: Vec<VReg>,
     pub successors: Vec<Block>,
@@ -63,28 +66,38 @@ pub(super) struct MachineBlock {
 }
 
 /// Blocks are numbered, and laid out, in the order of their instructions.
-#[derive(Debug, Default)]
-pub(super) struct Machine {
+#[derive(Default)]
+pub(crate) struct Machine {
+    /// The 32-bit words in a vector.
+    pub width: usize,
     pub insts: Vec<MachineInst>,
     pub blocks: Vec<MachineBlock>,
-    pub constants: Vec<Vector>,
-    pub registers: usize,
+    pub constants: Vec<u32>,
+    pub values: usize,
 }
 
 /// The size of the allocator's unit of stack space.
-pub(super) const SLOT_BYTES: usize = 8;
+pub(crate) const SLOT_BYTES: usize = 8;
 
-pub(super) const fn int_register(number: usize) -> PReg {
+pub(crate) const fn int_register(number: usize) -> PReg {
     PReg::new(number, RegClass::Int)
 }
 
 impl Machine {
-    pub fn allocate(&self) -> Result<Output> {
-        // All but rsp and rbp, which hold the frame.
-        let ints = (0..16).filter(|number| !matches!(number, 4 | 5)).map(int_register).collect();
-        let vectors = (0..16).map(|number| PReg::new(number, RegClass::Float)).collect();
+    /// Where these words lie among the constants, in bytes. They are aligned to their length.
+    pub fn constant(&mut self, words: &[u32]) -> usize {
+        let number =
+            self.constants.chunks_exact(words.len()).position(|known| known == words).unwrap_or_else(|| {
+                self.constants.resize(self.constants.len().next_multiple_of(words.len()), 0);
+                self.constants.extend(words);
+                self.constants.len() / words.len() - 1
+            });
+        4 * number * words.len()
+    }
+
+    fn allocate(&self) -> Result<Output> {
         let environment = MachineEnv {
-            preferred_regs_by_class: [ints, vectors, PRegSet::empty()],
+            preferred_regs_by_class: self.registers(),
             non_preferred_regs_by_class: [PRegSet::empty(); 3],
             scratch_by_class: [None; 3],
             fixed_stack_slots: Vec::new(),
@@ -149,10 +162,10 @@ impl regalloc2::Function for Machine {
     }
 
     fn num_vregs(&self) -> usize {
-        self.registers
+        self.values
     }
 
     fn spillslot_size(&self, class: RegClass) -> usize {
-        if class == RegClass::Int { 1 } else { VECTOR_BYTES / SLOT_BYTES }
+        if class == RegClass::Float { 4 * self.width / SLOT_BYTES } else { 1 }
     }
 }

@@ -1,22 +1,22 @@
-//! Selects vector instructions.
+//! Selects vector instructions, by their names in AVX2.
 
 use iced_x86::Code::{self, *};
-use regalloc2::VReg;
+use regalloc2::{RegClass, VReg};
 
-use super::machine::Slot;
-use super::machine::Width::{self, Byte, Dword, Qword, Word, Xmm, Ymm};
-use super::select::{Arg, Selector};
-use crate::vir::{Access, Class, Format, Lane, LaneOp, Op, Reg, Source, splat};
+use super::instruction::Width::{self, Byte, Dword, Full, Half, Qword, Word, Xmm};
+use super::instruction::{Arg, Slot};
+use crate::machine::Selector;
+use crate::vir::{Access, Format, Lane, LaneOp, Op, Reg, Source, splat};
 
-fn ymm(value: VReg) -> Arg {
-    Arg::Use(value, Ymm)
+pub(super) fn full(value: VReg) -> Arg {
+    Arg::Use(value, Full)
 }
 
-fn xmm(value: VReg) -> Arg {
-    Arg::Use(value, Xmm)
+pub(super) fn half(value: VReg) -> Arg {
+    Arg::Use(value, Half)
 }
 
-fn byte(value: u8) -> Arg {
+pub(super) fn byte(value: u8) -> Arg {
     Arg::Plain(Slot::Byte(value))
 }
 
@@ -134,13 +134,13 @@ fn fma_forms(negate_product: bool, negate_addend: bool) -> [[Code; 3]; 2] {
 }
 
 impl Selector<'_> {
-    fn vector(&mut self, code: Code, args: &[Arg]) -> VReg {
-        self.compute(code, Ymm, args)
+    pub(super) fn vector(&mut self, code: Code, args: &[Arg]) -> VReg {
+        self.compute(code, Full, args)
     }
 
     /// `code a, b` and then `more`, where `b` may be memory.
-    fn binary(&mut self, code: Code, a: Reg, b: Reg, more: &[Arg]) -> VReg {
-        let (a, b) = (ymm(self.register(a)), self.operand(b));
+    pub(super) fn binary(&mut self, code: Code, a: Reg, b: Reg, more: &[Arg]) -> VReg {
+        let (a, b) = (full(self.register(a)), self.operand(b));
         self.vector(code, &[&[a, b], more].concat())
     }
 
@@ -149,8 +149,20 @@ impl Selector<'_> {
         self.is_in_memory(a) && !self.is_in_memory(b)
     }
 
+    /// The operands in the order that saves a load, and the predicate for that order.
+    pub(super) fn comparison(&self, op: LaneOp, lane: Lane, a: Reg, b: Reg) -> (Reg, Reg, u8) {
+        let (predicate, mirrored) = match (op, lane.is_float()) {
+            (LaneOp::Equal, _) => (0x00, 0x00),
+            (LaneOp::NotEqual, _) => (0x04, 0x04),
+            (LaneOp::Less, false) => (0x01, 0x06),
+            (LaneOp::Less, true) => (0x11, 0x1e),
+            _ => (0x12, 0x1d),
+        };
+        if self.prefers_swap(a, b) { (b, a, mirrored) } else { (a, b, predicate) }
+    }
+
     fn high_half(&mut self, value: VReg) -> VReg {
-        self.compute(VEX_Vextractf128_xmmm128_ymm_imm8, Xmm, &[ymm(value), byte(1)])
+        self.compute(VEX_Vextractf128_xmmm128_ymm_imm8, Half, &[full(value), byte(1)])
     }
 
     pub(super) fn vector_op(&mut self, op: Op, operands: &[Reg]) -> VReg {
@@ -171,35 +183,35 @@ impl Selector<'_> {
                     _ => VEX_Vpmovsxdq_ymm_xmmm128,
                 };
                 let source = self.register(first);
-                let half = if high { self.high_half(source) } else { source };
-                self.vector(code, &[xmm(half)])
+                let part = if high { self.high_half(source) } else { source };
+                self.vector(code, &[half(part)])
             }
             Op::Narrow { from: Lane::I64, .. } => {
                 let evens =
                     self.binary(VEX_Vshufps_ymm_ymm_ymmm256_imm8, first, operands[1], &[byte(0b10_00_10_00)]);
-                self.vector(VEX_Vpermq_ymm_ymmm256_imm8, &[ymm(evens), byte(0b11_01_10_00)])
+                self.vector(VEX_Vpermq_ymm_ymmm256_imm8, &[full(evens), byte(0b11_01_10_00)])
             }
             Op::Narrow { to, .. } => {
                 let code =
                     if to == Lane::F32 { VEX_Vcvtpd2ps_xmm_ymmm256 } else { VEX_Vcvttpd2dq_xmm_ymmm256 };
-                let [low, high] = [first, operands[1]].map(|half| {
-                    let source = self.operand(half);
-                    self.compute(code, Xmm, &[source])
+                let [low, high] = [first, operands[1]].map(|part| {
+                    let source = self.operand(part);
+                    self.compute(code, Half, &[source])
                 });
-                self.vector(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, &[ymm(low), xmm(high), byte(1)])
+                self.vector(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, &[full(low), half(high), byte(1)])
             }
             Op::HalfToFloat => {
                 let packed = self.pack(first, 2);
-                self.vector(VEX_Vcvtph2ps_ymm_xmmm128, &[xmm(packed)])
+                self.vector(VEX_Vcvtph2ps_ymm_xmmm128, &[half(packed)])
             }
             Op::FloatToHalf => {
                 let source = self.register(first);
-                let packed = self.compute(VEX_Vcvtps2ph_xmmm128_ymm_imm8, Xmm, &[ymm(source), byte(0)]);
-                self.vector(VEX_Vpmovzxwd_ymm_xmmm128, &[xmm(packed)])
+                let packed = self.compute(VEX_Vcvtps2ph_xmmm128_ymm_imm8, Half, &[full(source), byte(0)]);
+                self.vector(VEX_Vpmovzxwd_ymm_xmmm128, &[half(packed)])
             }
             Op::Permute => self.binary(VEX_Vpermps_ymm_ymm_ymmm256, first, operands[1], &[]),
             Op::Blend { lanes } => {
-                self.binary(VEX_Vpblendd_ymm_ymm_ymmm256_imm8, first, operands[1], &[byte(lanes)])
+                self.binary(VEX_Vpblendd_ymm_ymm_ymmm256_imm8, first, operands[1], &[byte(lanes as u8)])
             }
             Op::Interleave { wide, high } => {
                 let codes = [
@@ -217,7 +229,7 @@ impl Selector<'_> {
                 self.binary(code, first, operands[1], &[])
             }
             Op::Swap { bytes } => {
-                let source = ymm(self.register(first));
+                let source = full(self.register(first));
                 match bytes {
                     4 => {
                         self.vector(VEX_Vshufps_ymm_ymm_ymmm256_imm8, &[source, source, byte(0b10_11_00_01)])
@@ -233,11 +245,11 @@ impl Selector<'_> {
                 let low = self.compute(VEX_Vmovq_xmm_rm64, Xmm, &[source]);
                 self.vector(
                     if lane.is_wide() { VEX_Vpbroadcastq_ymm_xmmm64 } else { VEX_Vpbroadcastd_ymm_xmmm32 },
-                    &[xmm(low)],
+                    &[Arg::Use(low, Xmm)],
                 )
             }
             Op::First => {
-                let source = xmm(self.register(first));
+                let source = Arg::Use(self.register(first), Xmm);
                 self.compute(VEX_Vmovq_rm64_xmm, Qword, &[source])
             }
             Op::Int(_) | Op::Store(_) | Op::Prefetch(_) => unreachable!("{op:?} gives no vector"),
@@ -247,12 +259,6 @@ impl Selector<'_> {
     fn lane_op(&mut self, op: LaneOp, lane: Lane, operands: &[Reg]) -> VReg {
         let (a, b) = (operands[0], operands[operands.len().min(2) - 1]);
         let by_width = |narrow, wide| if lane.is_wide() { wide } else { narrow };
-        let compare = |this: &mut Self, predicate, mirrored| {
-            let (a, b, predicate) =
-                if this.prefers_swap(a, b) { (b, a, mirrored) } else { (a, b, predicate) };
-            let code = by_width(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8);
-            this.binary(code, a, b, &[byte(predicate)])
-        };
         let round = |this: &mut Self, mode| {
             let source = this.operand(a);
             this.vector(
@@ -271,14 +277,15 @@ impl Selector<'_> {
         if let (Some(code), Source::Vector(count)) = (constant_shift, self.source(b))
             && count == splat((count[0] & 0xff).into(), lane.is_wide())
         {
-            let source = ymm(self.register(a));
+            let source = full(self.register(a));
             return self.vector(code, &[source, byte(count[0] as u8)]);
         }
         match (op, lane) {
-            (LaneOp::Equal, Lane::F32 | Lane::F64) => compare(self, 0x00, 0x00),
-            (LaneOp::Less, Lane::F32 | Lane::F64) => compare(self, 0x11, 0x1e),
-            (LaneOp::LessEqual, _) => compare(self, 0x12, 0x1d),
-            (LaneOp::NotEqual, _) => compare(self, 0x04, 0x04),
+            (LaneOp::Equal | LaneOp::Less | LaneOp::LessEqual | LaneOp::NotEqual, Lane::F32 | Lane::F64) => {
+                let (a, b, predicate) = self.comparison(op, lane, a, b);
+                let code = by_width(VEX_Vcmpps_ymm_ymm_ymmm256_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8);
+                self.binary(code, a, b, &[byte(predicate)])
+            }
             (LaneOp::Less, _) => {
                 self.binary(by_width(VEX_Vpcmpgtd_ymm_ymm_ymmm256, VEX_Vpcmpgtq_ymm_ymm_ymmm256), b, a, &[])
             }
@@ -291,7 +298,7 @@ impl Selector<'_> {
                 self.vector(by_width(VEX_Vsqrtps_ymm_ymmm256, VEX_Vsqrtpd_ymm_ymmm256), &[source])
             }
             (LaneOp::Select, _) => {
-                let mask = ymm(self.register(a));
+                let mask = full(self.register(a));
                 self.binary(VEX_Vblendvps_ymm_ymm_ymmm256_ymm, operands[2], b, &[mask])
             }
             (LaneOp::Fma { negate_product, negate_addend }, _) => self.fma(
@@ -304,12 +311,12 @@ impl Selector<'_> {
             (LaneOp::MulHigh, _) => self.multiply_high(a, b),
             (LaneOp::ShiftRight, Lane::I64) => {
                 // Shifts the complement of a negative number, so that the zeros that come in end as ones.
-                let (value, zero) = (ymm(self.register(a)), self.constant(splat(0, true)));
-                let zero = ymm(self.vector(VEX_Vmovups_ymm_ymmm256, &[zero]));
-                let sign = ymm(self.vector(VEX_Vpcmpgtq_ymm_ymm_ymmm256, &[zero, value]));
+                let (value, zero) = (full(self.register(a)), self.constant(splat(0, true)));
+                let zero = full(self.load_vector(zero));
+                let sign = full(self.vector(VEX_Vpcmpgtq_ymm_ymm_ymmm256, &[zero, value]));
                 let (flipped, count) =
-                    (ymm(self.vector(VEX_Vpxor_ymm_ymm_ymmm256, &[value, sign])), self.operand(b));
-                let shifted = ymm(self.vector(VEX_Vpsrlvq_ymm_ymm_ymmm256, &[flipped, count]));
+                    (full(self.vector(VEX_Vpxor_ymm_ymm_ymmm256, &[value, sign])), self.operand(b));
+                let shifted = full(self.vector(VEX_Vpsrlvq_ymm_ymm_ymmm256, &[flipped, count]));
                 self.vector(VEX_Vpxor_ymm_ymm_ymmm256, &[shifted, sign])
             }
             _ => {
@@ -332,24 +339,24 @@ impl Selector<'_> {
             (form_213, a, b, c)
         };
         let (updated, middle, last) =
-            (self.register(updated), ymm(self.register(middle)), self.operand(last));
-        let result = self.fresh(Class::Vector);
-        self.emit(code, &[Arg::Update(updated, result, Ymm), middle, last]);
+            (self.register(updated), full(self.register(middle)), self.operand(last));
+        let result = self.fresh(RegClass::Float);
+        self.emit(code, &[Arg::Update(updated, result, Full), middle, last]);
         result
     }
 
     /// The high halves of 64-bit lanes, moved down.
     fn odd_words(&mut self, value: Arg) -> Arg {
-        ymm(self.vector(VEX_Vpshufd_ymm_ymmm256_imm8, &[value, byte(0b11_11_01_01)]))
+        full(self.vector(VEX_Vpshufd_ymm_ymmm256_imm8, &[value, byte(0b11_11_01_01)]))
     }
 
     fn multiply_wide(&mut self, a: Reg, b: Reg) -> VReg {
-        let (a, b) = (ymm(self.register(a)), ymm(self.register(b)));
+        let (a, b) = (full(self.register(a)), full(self.register(b)));
         let (a_high, b_high) = (self.odd_words(a), self.odd_words(b));
         let [low, cross, other] = [[a, b], [a_high, b], [a, b_high]]
-            .map(|pair| ymm(self.vector(VEX_Vpmuludq_ymm_ymm_ymmm256, &pair)));
-        let cross = ymm(self.vector(VEX_Vpaddq_ymm_ymm_ymmm256, &[cross, other]));
-        let high = ymm(self.vector(VEX_Vpsllq_ymm_ymm_imm8, &[cross, byte(32)]));
+            .map(|pair| full(self.vector(VEX_Vpmuludq_ymm_ymm_ymmm256, &pair)));
+        let cross = full(self.vector(VEX_Vpaddq_ymm_ymm_ymmm256, &[cross, other]));
+        let high = full(self.vector(VEX_Vpsllq_ymm_ymm_imm8, &[cross, byte(32)]));
         self.vector(VEX_Vpaddq_ymm_ymm_ymmm256, &[low, high])
     }
 
@@ -360,15 +367,18 @@ impl Selector<'_> {
                 (self.operand(b), self.operand(b))
             }
             _ => {
-                let b = ymm(self.register(b));
+                let b = full(self.register(b));
                 (b, self.odd_words(b))
             }
         };
-        let a = ymm(self.register(a));
+        let a = full(self.register(a));
         let a_odd = self.odd_words(a);
         let [even, odd] =
-            [[a, b_even], [a_odd, b_odd]].map(|pair| ymm(self.vector(VEX_Vpmuludq_ymm_ymm_ymmm256, &pair)));
+            [[a, b_even], [a_odd, b_odd]].map(|pair| full(self.vector(VEX_Vpmuludq_ymm_ymm_ymmm256, &pair)));
         let even = self.odd_words(even);
+        if self.machine.is_avx512() {
+            return self.masked_blend(even, odd, 0xaaaa);
+        }
         self.vector(VEX_Vpblendd_ymm_ymm_ymmm256_imm8, &[even, odd, byte(0b1010_1010)])
     }
 
@@ -376,31 +386,31 @@ impl Selector<'_> {
     fn pack(&mut self, value: Reg, bytes: u8) -> VReg {
         let order = if bytes == 1 { [0x0c08_0400; 2] } else { [0x0504_0100, 0x0d0c_0908] };
         let (value, order) =
-            (ymm(self.register(value)), self.constant(std::array::from_fn(|word| order[word % 2])));
+            (full(self.register(value)), self.constant(std::array::from_fn(|word| order[word % 2])));
         let halves = self.vector(VEX_Vpshufb_ymm_ymm_ymmm256, &[value, order]);
-        let high = xmm(self.high_half(halves));
+        let high = half(self.high_half(halves));
         let join = if bytes == 1 { VEX_Vpunpckldq_xmm_xmm_xmmm128 } else { VEX_Vpunpcklqdq_xmm_xmm_xmmm128 };
-        self.compute(join, Xmm, &[xmm(halves), high])
+        self.compute(join, Half, &[half(halves), high])
     }
 
     fn load(&mut self, access: Access, operands: &[Reg]) -> VReg {
-        let memory = self.address(access, operands);
+        let memory = Arg::Memory(self.address(access, operands));
         let (code, width) = match access.format {
             Format::Masked => {
-                let mask = ymm(self.register(operands[2]));
+                let mask = full(self.register(operands[2]));
                 return self.vector(VEX_Vmaskmovps_ymm_ymm_m256, &[mask, memory]);
             }
-            Format::Whole => (VEX_Vmovups_ymm_ymmm256, Ymm),
-            Format::Half => (VEX_Vcvtph2ps_ymm_xmmm128, Ymm),
-            Format::Narrow { bytes: 1, signed: true } => (VEX_Vpmovsxbd_ymm_xmmm64, Ymm),
-            Format::Narrow { bytes: 1, signed: false } => (VEX_Vpmovzxbd_ymm_xmmm64, Ymm),
-            Format::Narrow { signed: true, .. } => (VEX_Vpmovsxwd_ymm_xmmm128, Ymm),
-            Format::Narrow { signed: false, .. } => (VEX_Vpmovzxwd_ymm_xmmm128, Ymm),
-            Format::Repeated { bytes: 1 } => (VEX_Vpbroadcastb_ymm_xmmm8, Ymm),
-            Format::Repeated { bytes: 2 } => (VEX_Vpbroadcastw_ymm_xmmm16, Ymm),
-            Format::Repeated { bytes: 4 } => (VEX_Vbroadcastss_ymm_m32, Ymm),
-            Format::Repeated { bytes: 8 } => (VEX_Vbroadcastsd_ymm_m64, Ymm),
-            Format::Repeated { .. } => (VEX_Vbroadcastf128_ymm_m128, Ymm),
+            Format::Whole => (VEX_Vmovups_ymm_ymmm256, Full),
+            Format::Half => (VEX_Vcvtph2ps_ymm_xmmm128, Full),
+            Format::Narrow { bytes: 1, signed: true } => (VEX_Vpmovsxbd_ymm_xmmm64, Full),
+            Format::Narrow { bytes: 1, signed: false } => (VEX_Vpmovzxbd_ymm_xmmm64, Full),
+            Format::Narrow { signed: true, .. } => (VEX_Vpmovsxwd_ymm_xmmm128, Full),
+            Format::Narrow { signed: false, .. } => (VEX_Vpmovzxwd_ymm_xmmm128, Full),
+            Format::Repeated { bytes: 1 } => (VEX_Vpbroadcastb_ymm_xmmm8, Full),
+            Format::Repeated { bytes: 2 } => (VEX_Vpbroadcastw_ymm_xmmm16, Full),
+            Format::Repeated { bytes: 4 } => (VEX_Vbroadcastss_ymm_m32, Full),
+            Format::Repeated { bytes: 8 } => (VEX_Vbroadcastsd_ymm_m64, Full),
+            Format::Repeated { .. } => (VEX_Vbroadcastf128_ymm_m128, Full),
             Format::Int { bytes: 1 } => (Movzx_r32_rm8, Dword),
             Format::Int { bytes: 2 } => (Movzx_r32_rm16, Dword),
             Format::Int { bytes: 4 } => (Mov_r32_rm32, Dword),
@@ -414,16 +424,18 @@ impl Selector<'_> {
             Format::Narrow { bytes, .. } => self.pack(operands[2], bytes),
             _ => self.register(operands[2]),
         };
-        let memory = self.address(access, operands);
+        let memory = Arg::Memory(self.address(access, operands));
         let (code, width): (Code, Width) = match access.format {
             Format::Masked => {
-                let mask = ymm(self.register(operands[3]));
-                return self.emit(VEX_Vmaskmovps_m256_ymm_ymm, &[memory, mask, ymm(value)]);
+                let mask = full(self.register(operands[3]));
+                return self.emit(VEX_Vmaskmovps_m256_ymm_ymm, &[memory, mask, full(value)]);
             }
-            Format::Half => return self.emit(VEX_Vcvtps2ph_xmmm128_ymm_imm8, &[memory, ymm(value), byte(0)]),
-            Format::Whole => (VEX_Vmovups_ymmm256_ymm, Ymm),
-            Format::Narrow { bytes: 1, .. } => (VEX_Vmovq_xmmm64_xmm, Xmm),
-            Format::Narrow { .. } => (VEX_Vmovups_xmmm128_xmm, Xmm),
+            Format::Half => {
+                return self.emit(VEX_Vcvtps2ph_xmmm128_ymm_imm8, &[memory, full(value), byte(0)]);
+            }
+            Format::Whole => (VEX_Vmovups_ymmm256_ymm, Full),
+            Format::Narrow { bytes: 1, .. } => (VEX_Vmovq_xmmm64_xmm, Half),
+            Format::Narrow { .. } => (VEX_Vmovups_xmmm128_xmm, Half),
             Format::Int { bytes: 1 } => (Mov_rm8_r8, Byte),
             Format::Int { bytes: 2 } => (Mov_rm16_r16, Word),
             Format::Int { bytes: 4 } => (Mov_rm32_r32, Dword),
