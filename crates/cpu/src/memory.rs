@@ -30,12 +30,12 @@ impl Memory {
 
 /// Asks for huge pages under a large buffer that is about to be written whole. The allocator often takes such
 /// memory fresh from the system, and faulting it in by small pages would take longer than the kernel does.
+#[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 pub(crate) fn prefer_huge_pages(start: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
     let lead = start.align_offset(HUGE_PAGE);
     if bytes >= 2 * HUGE_PAGE {
-        #[cfg(target_os = "linux")]
         // SAFETY: the advice changes no contents, and it does no harm if it is refused.
         unsafe {
             libc::madvise(
@@ -46,3 +46,6 @@ pub(crate) fn prefer_huge_pages(start: *mut u8, bytes: usize) {
         }
     }
 }
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn prefer_huge_pages(_: *mut u8, _: usize) {}

@@ -76,11 +76,15 @@ fn run_sums(terms: Tensor, runs: &Size, size: &Size) -> Tensor {
     terms.reshape(&[runs.clone(), size.clone(), terms.size(1)]).sum(&[1]).squeeze(&[1])
 }
 
+fn sums_one_by_one(terms: Terms, starts: Tensor, length: &Size) -> Tensor {
+    collected(terms(&|own| own), owners(starts, length), &starts.size(0), 0, Binary::Add)
+}
+
 /// Cuts each bag into runs of about half the mean length, so that few rows are left to be added one by one.
 fn ragged_sums(terms: Terms, starts: Tensor, length: &Size) -> Tensor {
     let count = starts.size(0);
     if length.less(&count * SHORTEST_MEAN) {
-        return collected(terms(&|own| own), owners(starts, length), &count, 0, Binary::Add);
+        return sums_one_by_one(terms, starts, length);
     }
     let size = length.floor_div(&count * 2);
     let most_runs = length.floor_div(&size) + &count;
@@ -106,7 +110,7 @@ fn picked(vector: Tensor, positions: Tensor) -> Tensor {
 fn sums(terms: Terms, starts: Tensor, length: &Size) -> Tensor {
     let count = starts.size(0);
     if count.equals(0) || length.equals(0) {
-        return collected(terms(&|own| own), owners(starts, length), &count, 0, Binary::Add);
+        return sums_one_by_one(terms, starts, length);
     }
     let ragged = || ragged_sums(terms, starts, length);
     if !length.modulo(&count).equals(0) {
