@@ -101,6 +101,16 @@ def test_a_write_through_windows_leaves_the_gaps(size, step, dynamic):
         check(f, lambda: (ramp(6, 19), ramp(6, 19)), dynamic=dynamic)
 
 
+@pytest.mark.parametrize("size", [(2, 3), (-1, 3), (1, 1, 2, -1)])
+def test_a_write_through_an_expand_that_enlarges_nothing(size):
+    def f(x):
+        y = x * 2
+        y.expand(size).fill_(1e-3)
+        return y, x.expand(size)
+
+    check(f, lambda: (torch.tensor([[torch.inf, 1e30, 1.0], [torch.nan, -torch.inf, 0.0]]),))
+
+
 def test_mutation_is_seen_by_autograd():
     x, w = torch.ones(3), leaf(3)
     saved = x * w

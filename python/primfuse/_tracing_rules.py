@@ -16,7 +16,7 @@ from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 
-from primfuse._unfolding import unfold_without_gaps
+from primfuse._view_rules import expand_unless_needless, unfold_without_gaps
 
 _NEAREST = [f"{kind}{rank}d" for kind in ["upsample_nearest", "_upsample_nearest_exact"] for rank in "123"]
 _BLENDING = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
@@ -44,9 +44,8 @@ def tracing_rules() -> Iterator[None]:
         stack.enter_context(_kernels(pooling, {DispatchKey.Meta: lambda _, x, *rest: x.new_empty(x.shape)}))
         affine = torch.ops.aten.affine_grid_generator_backward.default
         stack.enter_context(_kernels(affine, dict.fromkeys(_DECOMPOSING, _affine_gradient)))
-        stack.enter_context(
-            _kernels(torch.ops.aten.unfold.default, {DispatchKey.Autograd: unfold_without_gaps})
-        )
+        for name, rule in [("unfold", unfold_without_gaps), ("expand", expand_unless_needless)]:
+            stack.enter_context(_kernels(getattr(torch.ops.aten, name).default, {DispatchKey.Autograd: rule}))
         yield
 
 

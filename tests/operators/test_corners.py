@@ -211,3 +211,19 @@ def test_the_layout_of_a_convolution_of_one_channel(dtype):
     check_direct(
         case(aten.convolution.default, x, weight, None, [2], [0], [1], False, [0], 1) for x in inputs
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)
+def test_float64_is_rounded_to_16_bits_once(dtype):
+    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype).double()
+    ties = (every[1:] + every[:-1]) / 2
+    extremes = torch.tensor([1e300, -1e300, 1e-300, -1e-300], dtype=torch.float64)
+    x = torch.cat([every, ties, ties * (1 + 2**-40), ties * (1 - 2**-40), extremes])
+    torch.testing.assert_close(
+        compiled(lambda x: x.to(dtype))(x), x.to(dtype), rtol=0, atol=0, equal_nan=True
+    )
+
+
+def test_padding_that_only_crops_takes_any_value():
+    x = torch.arange(20, dtype=torch.uint8).view(4, 5)
+    check_direct(case(aten.constant_pad_nd.default, x, pad, -3.0) for pad in [[-1, -1, 0, -1], [0, 0]])

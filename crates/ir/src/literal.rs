@@ -11,6 +11,13 @@ pub struct Literal {
     bits: u64,
 }
 
+/// The float32 that rounds to 16 bits as the value itself would. Its last bit is set if any were lost.
+fn rounded_to_odd(value: f64) -> f32 {
+    let near = value as f32;
+    let towards_zero = near.to_bits() - u32::from(f64::from(near).abs() > value.abs());
+    f32::from_bits(towards_zero | u32::from(f64::from(near).abs() != value.abs() && !value.is_nan()))
+}
+
 impl Literal {
     /// Keeps as many low bits as the dtype has. Any nonzero byte is a true `Bool`.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
@@ -18,12 +25,12 @@ impl Literal {
         Self { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
     }
 
-    /// Converts as [`crate::Elementwise::Convert`] does from float64.
+    /// Converts as [`crate::Value::convert`] does from float64.
     pub fn from_f64(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
             DType::Bool => u64::from(value != 0.0),
-            DType::F16 => f16::from_f32(value as f32).to_bits().into(),
-            DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
+            DType::F16 => f16::from_f32(rounded_to_odd(value)).to_bits().into(),
+            DType::BF16 => bf16::from_f32(rounded_to_odd(value)).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
             DType::I64 if value.abs() < 2f64.powi(63) => value as i64 as u64,

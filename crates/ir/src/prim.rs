@@ -88,8 +88,9 @@ pub enum Elementwise {
     /// `if condition { a } else { b }`, of any dtype.
     Select,
     /// To bool it is `x != 0`. Integers wrap. Floats round to nearest even, and whatever becomes a 16-bit
-    /// float becomes a float32 first. A float becomes an integer by truncation, where NaN and values out of
-    /// range give `MIN`; integers narrower than int32 are wrapped from that int32.
+    /// float becomes a float32 first. It cannot be a float64, which [`crate::Value::convert`] rounds only once.
+    /// A float becomes an integer by truncation, where NaN and values out of range give `MIN`; integers
+    /// narrower than int32 are wrapped from that int32.
     Convert(DType),
     /// Between dtypes of one width, but not bool.
     Bitcast(DType),

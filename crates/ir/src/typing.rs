@@ -16,7 +16,7 @@ impl Elementwise {
             (Self::Fma, &[a, b, c]) => only(a == b && a == c && matches!(a, F32 | F64), a),
             (Self::Compare(_), &[a, b]) => only(a == b && !a.is_half(), Bool),
             (Self::Select, &[Bool, a, b]) => only(a == b, a),
-            (&Self::Convert(to), &[_]) => only(true, to),
+            (&Self::Convert(to), &[x]) => only(x != F64 || !to.is_half(), to),
             (&Self::Bitcast(to), &[x]) => only(x.bytes() == to.bytes() && x != Bool && to != Bool, to),
             (Self::Lookup(table), &[I32]) => {
                 let dtype = table.first()?.dtype();

@@ -112,6 +112,15 @@ impl Value {
         match self.as_literal() {
             _ if self.dtype() == dtype => self,
             Some(literal) => trace::constant(literal.convert(dtype), &self.shape()),
+            None if self.dtype() == DType::F64 && dtype.is_half() => {
+                // A float32 whose last bit is set if any were lost rounds to 16 bits as the float64 would.
+                let near = self.convert(DType::F32);
+                let (exact, rounded) = (self.abs(), near.convert(DType::F64).abs());
+                let towards_zero = near.bitcast(DType::I32) - rounded.gt(exact).convert(DType::I32);
+                (towards_zero | rounded.not_equal(exact).convert(DType::I32))
+                    .bitcast(DType::F32)
+                    .convert(dtype)
+            }
             None => elementwise(Elementwise::Convert(dtype), &[self])[0],
         }
     }

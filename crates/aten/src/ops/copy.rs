@@ -113,9 +113,9 @@ fn constant_pad_nd(x: Tensor, pad: Vec<Size>, #[default(0)] value: Scalar) -> Re
         kept = kept.slice(dim, &cropped[0], length, 1);
         (0..2).for_each(|side| widths[side][dim] = &amounts[side] + &cropped[side]);
     }
-    let padded = kept.padded(&widths[0], &widths[1], value.cast(x.dtype())?);
     if pad.iter().any(|amount| amount.exceeds(0)) {
+        let padded = kept.padded(&widths[0], &widths[1], value.cast(x.dtype())?);
         return padded.in_format(x.layout().suggested_format());
     }
-    Ok(padded.with_strides(Layout::new(padded.shape(), x.layout().strides).preserved()))
+    Ok(kept.with_strides(Layout::new(kept.shape(), x.layout().strides).preserved()))
 }

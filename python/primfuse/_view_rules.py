@@ -1,6 +1,7 @@
-"""Keeps a write through `unfold` from zeroing the elements between the windows.
+"""Views as they are traced, where PyTorch's tracing would spoil a write through them.
 
-PyTorch's tracing undoes that view with its gradient formula, which is right only if there are no gaps.
+It undoes `unfold` with the gradient formula, which zeroes the gaps between windows. It undoes `expand` by
+adding the differences, which rounds, and makes NaN of infinities.
 """
 
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
 def unfold_without_gaps(self: Tensor, dimension: int, size: int, step: int) -> Any:
@@ -25,3 +27,13 @@ def unfold_without_gaps(self: Tensor, dimension: int, size: int, step: int) -> A
         return self.narrow(dim, 0, size).unsqueeze(dim).movedim(dim + 1, -1)
     # Tracing refuses a write if this is a view of a view.
     return self.as_strided(windows.shape, windows.stride())
+
+
+def expand_unless_needless(self: Tensor, size: list[int], *, implicit: bool = False) -> Any:
+    """`expand`'s kernel for autograd."""
+    expanded = torch.ops.aten.expand.default._op_dk(DispatchKey.AutogradCPU, self, size, implicit=implicit)
+    new_dims = expanded.dim() - self.dim()
+    sizes = zip(expanded.shape, (1,) * new_dims + self.shape, strict=True)
+    if not all(statically_known_true(new == old) for new, old in sizes):
+        return expanded
+    return self[(None,) * new_dims] if new_dims else torch.ops.aten.alias(self)
