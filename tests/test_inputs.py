@@ -111,6 +111,26 @@ def test_a_write_through_an_expand_that_enlarges_nothing(size):
     check(f, lambda: (torch.tensor([[torch.inf, 1e30, 1.0], [torch.nan, -torch.inf, 0.0]]),))
 
 
+@pytest.mark.parametrize(
+    ("part", "requires_grad"),
+    [(lambda x: x, False), (lambda x: x.mT[:, :2], False), (lambda x: x[1, 2], True)],
+)
+def test_a_write_through_an_enlarged_expand_is_left_to_pytorch(part, requires_grad):
+    def f(x):
+        y = x * 2
+        part(y[1:].expand(2, 4, 3)).fill_(1e-3)
+        return y
+
+    x = torch.tensor([[0.0, 1.0, 2.0], [torch.inf, 1e30, 1.0]], requires_grad=requires_grad)
+    assert torch.equal(torch.compile(f, backend="primfuse")(x), f(x))
+    with pytest.raises(Exception, match="writes through an enlarged `expand`"):
+        compiled(f)(x)
+
+
+def test_summed_differences_are_not_taken_for_such_a_write():
+    check(lambda x, y: x + (y - x).sum(0), lambda: (ramp(19), ramp(6, 19)))
+
+
 def test_mutation_is_seen_by_autograd():
     x, w = torch.ones(3), leaf(3)
     saved = x * w

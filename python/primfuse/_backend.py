@@ -14,6 +14,8 @@ from primfuse._partition import partition
 from primfuse._second_order import refusing_second_order
 from primfuse._split import Boxed
 from primfuse._tracing_rules import tracing_rules
+from primfuse._view_rules import SPOILT_WRITE, has_spoilt_write
+from primfuse._whole_graph import left_to_pytorch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +58,16 @@ def compile_module(
 ) -> Callable[..., Any]:
     """`observe` is shown each "forward" and "backward" graph that AOTAutograd makes of the module."""
 
+    spoilt: list[bool] = []
+
+    def split(joint: fx.GraphModule, *inputs: Any, **settings: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+        spoilt.append(has_spoilt_write(joint.graph))
+        return partition(joint, *inputs, **settings)
+
     def compiler(kind: str) -> Callable[[fx.GraphModule, Sequence[Any]], Boxed]:
         def compile_graph(traced: fx.GraphModule, _: Sequence[Any]) -> Boxed:
             _decline_donations()
+            spoilt.append(has_spoilt_write(traced.graph))
             lowering = Lowering(traced.graph, options.fallback, options.verify)
             observe(kind, lowering)
             return lowering.compile()
@@ -68,11 +77,13 @@ def compile_module(
     trace = aot_autograd(
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
-        partition_fn=partition,
+        partition_fn=split,
         keep_inference_input_mutations=True,
     )
     with tracing_rules(), refusing_second_order():
         compiled: Callable[..., Any] = trace(module, example_inputs)
+    if any(spoilt):
+        return left_to_pytorch(module, SPOILT_WRITE, options.fallback)
     context = TracingContext.try_get()
     if context is None or context.fw_metadata is None:
         return compiled

@@ -13,7 +13,9 @@ from torch.func import functional_call
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_unflatten
 
 from primfuse._exporting import export_for_all_sizes
+from primfuse._native import UnsupportedOperator
 from primfuse._tracing_rules import tracing_rules
+from primfuse._view_rules import SPOILT_WRITE, has_spoilt_write
 
 
 @torch.inference_mode(False)
@@ -51,6 +53,8 @@ def with_gradients(module: nn.Module, forward: ExportedProgram) -> ExportedProgr
         exported = export_for_all_sizes(
             lambda: _export(joint, flat, dynamic_shapes=dims, strict=False, pre_dispatch=False)
         )
+    if has_spoilt_write(exported.graph):
+        raise UnsupportedOperator(f"a program has no backward pass here if {SPOILT_WRITE}")
     _locate_backward(exported.graph)
     return exported
 

@@ -10,7 +10,7 @@ from torch import fx
 from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
 
 from primfuse import _native
-from primfuse._statistics import record_fallbacks
+from primfuse._whole_graph import left_to_pytorch
 
 _REASON = "an input that it writes to shares memory with another, otherwise than when it was traced"
 
@@ -45,11 +45,6 @@ def guarded(
     def call(*inputs: Any) -> Any:
         if sharing(inputs) == seen:
             return compiled(*inputs)
-        if not fallback:
-            raise _native.UnsupportedOperator(
-                f"fallback is off, and primfuse cannot run a graph if {_REASON}"
-            )
-        record_fallbacks(["a whole graph"], _REASON)
-        return module(*inputs)
+        return left_to_pytorch(module, _REASON, fallback)(*inputs)
 
     return call

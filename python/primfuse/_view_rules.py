@@ -7,14 +7,18 @@ adding the differences, which rounds, and makes NaN of infinities.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 from torch._C import DispatchKey
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+aten = torch.ops.aten
+
+SPOILT_WRITE = "it writes through an enlarged `expand`, which PyTorch's tracing gets wrong"
 
 
 def unfold_without_gaps(self: Tensor, dimension: int, size: int, step: int) -> Any:
     """The same view, made of others. This is `unfold`'s kernel for autograd."""
-    windows = torch.ops.aten.unfold.default._op_dk(DispatchKey.AutogradCPU, self, dimension, size, step)
+    windows = aten.unfold.default._op_dk(DispatchKey.AutogradCPU, self, dimension, size, step)
     # Tracing refuses a write to windows that overlap.
     if self.dim() == 0 or step < size:
         return windows
@@ -31,9 +35,33 @@ def unfold_without_gaps(self: Tensor, dimension: int, size: int, step: int) -> A
 
 def expand_unless_needless(self: Tensor, size: list[int], *, implicit: bool = False) -> Any:
     """`expand`'s kernel for autograd."""
-    expanded = torch.ops.aten.expand.default._op_dk(DispatchKey.AutogradCPU, self, size, implicit=implicit)
+    expanded = aten.expand.default._op_dk(DispatchKey.AutogradCPU, self, size, implicit=implicit)
     new_dims = expanded.dim() - self.dim()
     sizes = zip(expanded.shape, (1,) * new_dims + self.shape, strict=True)
     if not all(statically_known_true(new == old) for new, old in sizes):
         return expanded
-    return self[(None,) * new_dims] if new_dims else torch.ops.aten.alias(self)
+    return self[(None,) * new_dims] if new_dims else aten.alias(self)
+
+
+def has_spoilt_write(graph: fx.Graph) -> bool:
+    """Whether it holds what tracing makes of a write through `expand`: `base + (written - base).sum(...)`."""
+    for node in graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        base, total = node.args[:2]
+        if _calls(total, aten.view.default):
+            total = _first(total)
+        difference = _first(total)
+        if _calls(total, aten.sum.dim_IntList) and _calls(difference, aten.sub.Tensor):
+            written, subtracted = difference.args[:2]
+            while isinstance(written, fx.Node) and not _calls(written, aten.expand.default):
+                written = _first(written)
+            if subtracted is base and isinstance(written, fx.Node):
+                return True
+    return False
+
+
+def _calls(node: Any, operator: Any) -> bool:
+    return isinstance(node, fx.Node) and node.target is operator
+
+
+def _first(node: Any) -> Any:
+    return node.args[0] if isinstance(node, fx.Node) and node.args else None

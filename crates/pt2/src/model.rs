@@ -61,9 +61,9 @@ pub fn read(archive: &Archive) -> Result<Exported> {
     graph.default_dtype = graph::default_dtype(saved);
     json.evict(0..json.len());
     let signature = signature(&program, inputs, outputs)?;
-    let given = specs.input_specs.iter().zip(&saved.inputs).filter_map(|(spec, input)| {
-        matches!(spec, InputSpec::UserInput(_) | InputSpec::ConstantInput { .. }).then(|| input.name())
-    });
+    let given = (specs.input_specs.iter().zip(&saved.inputs))
+        .filter(|(spec, _)| matches!(spec, InputSpec::UserInput(_) | InputSpec::ConstantInput { .. }))
+        .map(|(_, input)| input.name());
     let is_strided = |name| saved.tensor_values.get(name).is_some_and(|example| !is_contiguous(example));
     let strided_examples =
         (0..).zip(given).filter(|own| own.1.is_some_and(is_strided)).map(|own| own.0).collect();
