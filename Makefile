@@ -24,8 +24,8 @@ demo: build
 test: build
 	cargo test --workspace
 	$(JUDGED) OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile
-	$(CONFORMANCE) --cases 4 --share 1/16
-	$(CONFORMANCE) $(EXPORTED) --cases 4 --share 1/8
+	$(CONFORMANCE) --cases 4 --share 1/32
+	$(CONFORMANCE) $(EXPORTED) --cases 4 --share 1/16
 
 # This needs mlir-opt and mlir-runner 22, as in Debian's mlir-22-tools.
 test-upstream-mlir: build

@@ -87,7 +87,7 @@ def test_mutation_through_a_view_leaves_the_rest_of_the_storage():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize(("size", "step"), [(1, 3), (2, 2), (2, 5), (3, 40)])
+@pytest.mark.parametrize(("size", "step"), [(1, 3), (2, 2), (2, 3), (3, 40)])
 def test_a_write_through_windows_leaves_the_gaps(size, step, dynamic):
     def f(x, y):
         x.unfold(1, size, step).mul_(2)
@@ -125,6 +125,38 @@ def test_a_write_through_an_enlarged_expand_is_left_to_pytorch(part, requires_gr
     assert torch.equal(torch.compile(f, backend="primfuse")(x), f(x))
     with pytest.raises(Exception, match="writes through an enlarged `expand`"):
         compiled(f)(x)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_write_through_windows_whose_last_gap_is_cut_short_is_left_to_pytorch(requires_grad, dynamic):
+    def f(x):
+        y = x * 3
+        y[1:].unfold(1, 2, 5).add_(1)
+        return y
+
+    x = ramp(6, 19).requires_grad_(requires_grad)
+    assert torch.equal(torch.compile(f, backend="primfuse", dynamic=dynamic)(x), f(x))
+    check(
+        lambda x: x.unfold(1, 2, 5) * 2, lambda: (x.detach().requires_grad_(requires_grad),), dynamic=dynamic
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_flow_through_windows_and_expansions(dynamic):
+    def f(x):
+        windows = [
+            x.unfold(1, size, step) for size, step in [(3, 2), (2, 2), (2, 3), (2, 5), (1, 5), (3, 40)]
+        ]
+        return sum((own * own).sum() for own in [*windows, x.expand(2, -1, -1), x.expand(1, -1, -1)])
+
+    x = torch.ones(6, 19, requires_grad=True)
+    assert torch.equal(*(torch.autograd.grad(own(x), x)[0] for own in [compiled(f, dynamic=dynamic), f]))
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_windows_of_a_written_input(size):
+    check(lambda x: x.fill_(3).unfold(1, size, 5), lambda: (ramp(6, 38)[:, ::2],))
 
 
 def test_summed_differences_are_not_taken_for_such_a_write():

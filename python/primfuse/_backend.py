@@ -67,7 +67,7 @@ def compile_module(
     def compiler(kind: str) -> Callable[[fx.GraphModule, Sequence[Any]], Boxed]:
         def compile_graph(traced: fx.GraphModule, _: Sequence[Any]) -> Boxed:
             _decline_donations()
-            spoilt.append(has_spoilt_write(traced.graph))
+            spoilt.append(kind == "forward" and has_spoilt_write(traced.graph))
             lowering = Lowering(traced.graph, options.fallback, options.verify)
             observe(kind, lowering)
             return lowering.compile()

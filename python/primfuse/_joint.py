@@ -54,7 +54,7 @@ def with_gradients(module: nn.Module, forward: ExportedProgram) -> ExportedProgr
             lambda: _export(joint, flat, dynamic_shapes=dims, strict=False, pre_dispatch=False)
         )
     if has_spoilt_write(exported.graph):
-        raise UnsupportedOperator(f"a program has no backward pass here if {SPOILT_WRITE}")
+        raise UnsupportedOperator(f"the backward pass cannot be traced: it may be that {SPOILT_WRITE}")
     _locate_backward(exported.graph)
     return exported
 

@@ -177,13 +177,23 @@ def test_products_are_named_operations():
     assert sorted(re.findall(r"= linalg\.(\w*(?:conv|matmul)\w*)", text)) == sorted(f(*call))
 
 
-@pytest.mark.parametrize("length", [8, 9])
-def test_the_backward_of_a_write_through_windows(length):
+def test_the_backward_of_a_write_through_windows():
     def f(x):
         y = x * 1
         y.unfold(0, 2, 3).mul_(-1)
         return y
 
-    x, upstream = torch.randn(length, requires_grad=True), torch.randn(length)
+    x, upstream = torch.randn(9, requires_grad=True), torch.randn(9)
     code = compiled(primfuse.to_mlir(f, x, backward=True))
     assert_close(code([x.detach(), upstream]), [f(x), f(upstream)])
+    with pytest.raises(primfuse.UnsupportedOperator, match="`unfold` with gaps"):
+        primfuse.to_mlir(f, torch.randn(8, requires_grad=True), backward=True)
+
+
+def test_the_backward_of_overlapping_windows_and_expansions():
+    def f(x):
+        return (x.unfold(0, 3, 2).expand(2, -1, -1) ** 2).sum()
+
+    x = torch.randn(9, requires_grad=True)
+    code = compiled(primfuse.to_mlir(f, x, backward=True))
+    assert_close(code([x.detach()]), [f(x), *torch.autograd.grad(f(x), x)])

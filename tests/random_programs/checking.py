@@ -79,6 +79,8 @@ def verdict(program, way):
     except primfuse.UnsupportedOperator as error:
         return "unsupported", str(error)
     except Exception as error:
+        if isinstance(cause := getattr(error, "inner_exception", None), primfuse.UnsupportedOperator):
+            return "unsupported", str(cause)
         ours = error
     fault = f"raised {ours!r}" if isinstance(ours, Exception) else difference(program, ours, eager)
     if fault is None:
