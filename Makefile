@@ -8,7 +8,7 @@ READY := .venv/.ready
 LOCKED := $(BIN)/python -c 'import fcntl, subprocess, sys; lock = open(".venv/.lock", "w"); fcntl.flock(lock, fcntl.LOCK_EX); sys.exit(subprocess.call(sys.argv[1:]))'
 DEVELOP := VIRTUAL_ENV="$(VENV)" CARGO_INCREMENTAL=1 $(LOCKED) $(BIN)/maturin develop --release --target-dir target
 
-# The last digits depend on the instruction set, so all x86 processors use the same one. Rust's tests take each in turn.
+# The last digits depend on the instruction set, so all x86 processors use the same one. The tests of generated code take each.
 # Tracing with symbolic sizes asks SymPy the same questions again and again.
 JUDGED := ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 SYMPY_CACHE_SIZE=100000
 JUDGED += $(if $(filter x86_64,$(shell uname -m)),PRIMFUSE_ISA=avx2)

@@ -31,7 +31,7 @@ def test_from_git_and_from_a_wheel(tmp_path):
         *_, graphs_run, path = run(python, "-c", script, cwd=tmp_path).split()
         assert graphs_run == "1" and Path(path).is_relative_to(tmp_path)
 
-    run(pip, "install", "--no-compile", f"primfuse[torch] @ git+{ROOT.as_uri()}", cwd=tmp_path)
+    run(pip, "install", "--no-compile", f"git+{ROOT.as_uri()}", "torch", cwd=tmp_path)
     check()
     run(pip, "uninstall", "--yes", "primfuse", cwd=tmp_path)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}", cwd=tmp_path)

@@ -105,7 +105,7 @@ fn conversions() {
     assert_same([-1.9, NAN, 3e9, -INF].map(|x| to(I32, x)), [-1.0, min, min, min]);
     assert_same([-1.0, 257.5, 3e9].map(|x| to(U8, x)), [255.0, 1.0, 0.0]);
     assert_same([-0.0, NAN, 1e-320].map(|x| to(Bool, x)), [0.0, 1.0, 1.0]);
-    assert_same([257.0, 257.000001, 257.001].map(|x| to(BF16, x)), [256.0, 256.0, 258.0]);
+    assert_same([257.0, 257.000001, 257.001].map(|x| to(BF16, x)), [256.0, 258.0, 258.0]);
     let above_a_tie = Literal::from_i64(I64, (1 << 60) + (1 << 36) + 1);
     assert_eq!(above_a_tie.convert(F32).to_i64(), (1 << 60) + (1 << 37));
 }
